@@ -1,0 +1,33 @@
+//! The token bucket in front of an AWS API.
+
+use jiff::{SignedDuration, Timestamp};
+
+#[derive(Clone, Debug)]
+pub struct Throttle {
+    refill: SignedDuration,
+    depth: SignedDuration,
+    /// Keeping the time at which the bucket is full again, not a count, leaves nothing to round.
+    full_at: Timestamp,
+}
+
+impl Throttle {
+    /// A full bucket of `burst` tokens that gains `per_second` (at least one) each second.
+    pub fn new(burst: u16, per_second: u16) -> Self {
+        let refill = SignedDuration::from_secs(1) / i32::from(per_second.max(1));
+        Self {
+            refill,
+            depth: refill * i32::from(burst),
+            full_at: Timestamp::MIN,
+        }
+    }
+
+    /// Takes a token if there is one. A refused call costs nothing.
+    pub fn admit(&mut self, now: Timestamp) -> bool {
+        let full_at = self.full_at.max(now) + self.refill;
+        let admitted = full_at <= now + self.depth;
+        if admitted {
+            self.full_at = full_at;
+        }
+        admitted
+    }
+}
