@@ -1,0 +1,55 @@
+# Tools and builds live outside the checkout, so that a fresh clone doesn't compile the AWS SDK again.
+BAILIFF_CACHE ?= $(HOME)/.cache/bailiff
+CARGO_TARGET_DIR ?= $(BAILIFF_CACHE)/target
+export BAILIFF_CACHE CARGO_TARGET_DIR
+
+STATE ?= .local
+SEEDS ?= 100000
+# Scenarios mostly wait, so many more than there are cores can run at once.
+WORKERS ?= 8
+
+SCRIPTS := exec python3 -m scripts
+BIN := $(BAILIFF_CACHE)/tools/python/bin
+# Any other selection changes the features of a dependency, which rebuilds the SDK.
+EVERYTHING := --workspace --all-targets --locked
+
+.PHONY: help demo test up down soak lint tools test-rust test-e2e
+.NOTPARALLEL:
+
+help: ## List these commands
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
+
+demo: ## Play a spot shortage and the return to spot on a local stack
+	@$(SCRIPTS) run --state "$(STATE)/demo" -- python -m scripts.demo
+
+test: lint ## Run every check and test, on a local stack of their own
+	cargo test $(EVERYTHING) --no-run
+	@$(SCRIPTS) run --state "$(STATE)/test" -- make test-rust test-e2e
+
+up: ## Start a local stack and write .local/env (STATE=folder for a second one)
+	@$(SCRIPTS) up --state "$(STATE)"
+
+down: ## Stop it
+	@$(SCRIPTS) down --state "$(STATE)"
+
+soak: ## Run the long simulation (SEEDS=number of histories)
+	cargo run --locked --package bailiff-sim --bin soak -- "$(SEEDS)"
+
+lint: tools ## Run the formatters' checks and the linters
+	cargo fmt --all --check
+	cargo clippy $(EVERYTHING) -- -D warnings
+	"$(BIN)/cfn-lint" template.yaml
+	"$(BIN)/statelint" --ignore URI statemachines/*.asl.json
+	"$(BIN)/ruff" format --check
+	"$(BIN)/ruff" check
+	"$(BIN)/mypy"
+	"$(BIN)/shellcheck" .ci/run
+
+tools: ## Install the pinned tools
+	@$(SCRIPTS) install
+
+test-rust: ## Run the Rust tests, in a shell that has sourced .local/env
+	cargo test $(EVERYTHING)
+
+test-e2e: ## Run the end-to-end tests, in a shell that has sourced .local/env
+	"$(BIN)/pytest" --numprocesses "$(WORKERS)" --maxschedchunk 1

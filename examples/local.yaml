@@ -1,0 +1,15 @@
+# The local stack's configuration: timers of seconds, so that a whole story plays in about a minute.
+# A real node takes minutes to join, so don't use these values on AWS.
+spot:
+  launchTimeout: 15s
+  launchTimeoutUnderDeadline: 10s
+  joinTimeout: 30s
+  maxPodGrace: 10s
+  drainTimeout: 20s
+  volumeDetachTimeout: 5s
+  minFallbackLife: 5s
+  minRetryPause: 3s
+  maxRetryPause: 6s
+  stabilityPeriod: 5s
+  pollInterval: 2s
+  shortageMemory: 3s

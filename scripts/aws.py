@@ -1,0 +1,88 @@
+"""AWS's part: MiniStack, the test bed, and the real template deployed by the real SAM CLI."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from scripts.environment import CLUSTER, REGION, STACK, Ports, url
+from scripts.paths import ROOT, TARGET, TOOLS
+from scripts.probe import answers
+from scripts.processes import Launcher, Program
+from scripts.progress import StackError
+
+TEMPLATE = ROOT / "template.yaml"
+# Each function names its binary in Metadata, above its Properties.
+FUNCTION = re.compile(r"(?P<head>Binary: (?P<binary>[\w-]+)\n.*?CodeUri: )\S+", re.DOTALL)
+
+
+def start_ministack(launcher: Launcher, ports: Ports) -> Program:
+    settings = {
+        "BIND_HOST": "127.0.0.1",
+        "GATEWAY_PORT": str(ports.ministack),
+        # Holds each function to its role.
+        "AUTH": "true",
+        "LAMBDA_EXECUTOR": "local",
+        "SFTP_ENABLED": "0",
+        "IOT_MTLS_ENABLED": "0",
+    }
+    configured = replace(launcher, env={**launcher.env, **settings})
+    return configured.start("ministack", [TOOLS / "ministack" / "bin" / "ministack"])
+
+
+def start_testbed(launcher: Launcher, ports: Ports) -> Program:
+    command = [
+        str(launcher.state.bin / "testbed"),
+        "serve",
+        f"--port={ports.testbed}",
+        f"--kubeconfig={launcher.state.kubeconfig}",
+        f"--emulator={url(ports.ministack)}",
+        f"--template={TEMPLATE}",
+        f"--stack={STACK}",
+        f"--cluster={CLUSTER}",
+        f"--region={REGION}",
+    ]
+    return launcher.start("testbed", command)
+
+
+def stage_binary(launcher: Launcher, name: str, destination: Path) -> None:
+    """Takes a small copy of a debug build, which later builds leave alone."""
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    launcher.run("strip", ["strip", "-o", destination, TARGET / "debug" / name])
+
+
+def _stage_template(launcher: Launcher) -> Path:
+    """The template with only CodeUri changed, since `sam build` would make a release build."""
+    folder = launcher.state.data / "deploy"
+    text = TEMPLATE.read_text()
+    binaries = [match["binary"] for match in FUNCTION.finditer(text)]
+    if len(binaries) != text.count("CodeUri:"):
+        raise StackError(f"every function in {TEMPLATE} needs a Binary above its CodeUri")
+    for binary in binaries:
+        stage_binary(launcher, binary, folder / binary / "bootstrap")
+    (folder / "statemachines").symlink_to(ROOT / "statemachines")
+    staged = folder / TEMPLATE.name
+    staged.write_text(FUNCTION.sub(r"\g<head>\g<binary>", text))
+    return staged
+
+
+def start_deploy(launcher: Launcher, ports: Ports, ministack: Program) -> Program:
+    template = _stage_template(launcher)
+    ministack.wait_until(lambda: answers(f"{url(ports.ministack)}/_ministack/health"))
+    # An empty file of our own, or SAM would read the settings of the user's real deployment.
+    config = template.with_name("samconfig.toml")
+    config.write_text("version = 0.1\n")
+    command = [
+        str(TOOLS / "sam" / "bin" / "sam"),
+        "deploy",
+        f"--template-file={template}",
+        f"--config-file={config}",
+        f"--stack-name={STACK}",
+        "--resolve-s3",
+        "--capabilities=CAPABILITY_IAM",
+        "--no-confirm-changeset",
+        "--no-progressbar",
+        # MiniStack has no access entries. The test bed reads them from the template instead.
+        f"--parameter-overrides=ClusterName={CLUSTER} CreateAccessEntries=false",
+    ]
+    settings = {"SAM_CLI_TELEMETRY": "0", "SAM_CLI_POLL_DELAY": "0.5"}
+    return replace(launcher, env={**launcher.env, **settings}).start("sam-deploy", command)

@@ -1,0 +1,216 @@
+"""A spot shortage and the return from it, played on the local stack.
+
+The demo only plays AWS's part: the shortage, the warning and the end of the shortage. Every other
+line is read back from the executions, the table, Auto Scaling and the cluster.
+"""
+
+import sys
+import textwrap
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+
+from scripts.observe import executions, fleet
+from scripts.observe.connection import Connection, Json, command
+from scripts.observe.records import records
+from scripts.progress import StackError
+
+SPOT, ON_DEMAND = "demo-spot", "demo-on-demand"
+PATIENCE_SECONDS = 120
+WIDTH = 116
+
+
+@dataclass(frozen=True)
+class View:
+    """One look at everything."""
+
+    spot: fleet.Group
+    on_demand: fleet.Group
+    nodes: list[fleet.Node]
+    pods: list[fleet.Pod]
+    open: list[Json]
+    closed: list[Json]
+
+    @classmethod
+    def of(cls, stack: Connection) -> "View":
+        return cls(
+            fleet.group(stack, SPOT),
+            fleet.group(stack, ON_DEMAND),
+            fleet.nodes(stack, SPOT, ON_DEMAND),
+            fleet.pods(stack, "default"),
+            records(stack, "open", SPOT),
+            records(stack, "closed", SPOT),
+        )
+
+    def serving_on(self, group: str) -> int:
+        names = {node.name for node in self.nodes if node.group == group}
+        return sum(pod.serving and pod.node in names for pod in self.pods)
+
+    def facts(self) -> dict[tuple[str, str], str]:
+        """What is worth a line when it changes, by source and subject."""
+        spot, on_demand = self.serving_on(SPOT), self.serving_on(ON_DEMAND)
+        facts = {
+            ("groups", "desired"): f"spot {self.spot.desired}, on-demand {self.on_demand.desired}",
+            ("cluster", "pods serving"): f"{spot} on spot, {on_demand} on on-demand",
+        }
+        for node in self.nodes:
+            condition = "cordoned" if node.cordoned else "Ready" if node.ready else "not Ready"
+            facts["cluster", _short(node.name)] = f"{condition} ({node.group}, {node.zone})"
+        for record in self.open + self.closed:
+            facts["table", record["id"]] = _describe(record)
+        return facts
+
+
+def _short(node: str) -> str:
+    return node.partition(".")[0]
+
+
+def _describe(record: Json) -> str:
+    if record["closed_at"]:
+        return f"record closed: {record['status']['outcome']}"
+    if fallback := record["fallback"]:
+        return f"fallback recorded: {fallback['instance']} in {fallback['on_demand_group']}"
+    return "record opened"
+
+
+class Timeline:
+    """Prints what has changed since it last looked."""
+
+    def __init__(self, stack: Connection, instance: str, start: View) -> None:
+        self.stack = stack
+        self.instance = instance
+        self.view = start
+        self.delivered: list[executions.Execution] = []
+        self.steps: list[executions.Step] = []
+        self._facts = start.facts()
+        self._started = time.time()
+
+    def say(self, source: str, subject: str, text: str, at: datetime | None = None) -> None:
+        seconds = max(0.0, (at.timestamp() if at else time.time()) - self._started)
+        head = f"{seconds:5.1f}s  {source:<9} {subject:<20} "
+        wrapped = textwrap.fill(
+            text,
+            WIDTH,
+            initial_indent=head,
+            subsequent_indent=" " * len(head),
+            break_on_hyphens=False,
+        )
+        print(wrapped, flush=True)
+
+    def executions(self) -> list[executions.Execution]:
+        return self.delivered + executions.named_after(self.stack, self.instance)
+
+    def _show_steps(self) -> None:
+        for step in executions.story(self.executions()):
+            if step in self.steps:
+                continue
+            earlier = [each for each in self.steps if each.execution == step.execution]
+            self.steps.append(step)
+            # A step that polls gets one line for each outcome, not one for each round.
+            if not earlier or (earlier[-1].state, earlier[-1].outcome) != (
+                step.state,
+                step.outcome,
+            ):
+                self.say("execution", step.state, step.reason, step.at)
+
+    def _show_facts(self) -> None:
+        facts = self.view.facts()
+        for key, text in (dict.fromkeys(self._facts, "gone") | facts).items():
+            if self._facts.get(key) != text:
+                self.say(*key, text)
+        self._facts = facts
+
+    def follow_until(self, what: str, reached: Callable[[View], bool]) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            self.view = View.of(self.stack)
+            self._show_steps()
+            self._show_facts()
+            if reached(self.view):
+                return
+            if failed := [each.name for each in self.executions() if each.status() == "FAILED"]:
+                raise StackError(f"execution {failed[0]} failed")
+            if time.monotonic() > deadline:
+                raise StackError(f"gave up waiting for {what} after {PATIENCE_SECONDS} s")
+            time.sleep(0.3)
+
+
+def _play(stack: Connection, before: View, doomed: fleet.Node) -> Timeline:
+    timeline = Timeline(stack, doomed.instance, before)
+    replicas = len(before.pods)
+
+    stack.testbed("spot-capacity", "off", "--group", SPOT)
+    timeline.say("AWS", "spot shortage", "no zone has spot capacity")
+    warning = f"{doomed.instance} ({_short(doomed.name)}) will be reclaimed in two minutes"
+    timeline.say("AWS", "interruption warning", warning)
+    timeline.delivered = executions.started_by(stack, stack.testbed("warn", doomed.instance))
+    timeline.follow_until(
+        "the pods to move to an on-demand node",
+        lambda view: (
+            view.serving_on(ON_DEMAND) > 0
+            and view.serving_on(SPOT) + view.serving_on(ON_DEMAND) == replicas
+            and doomed.name not in {node.name for node in view.nodes}
+            and any(step.state == "WaitForSpot" for step in timeline.steps)
+        ),
+    )
+    print(f"\n$ bailiff status\n{command('bailiff', 'status')}", flush=True)
+
+    stack.testbed("spot-capacity", "on", "--group", SPOT)
+    timeline.say("AWS", "shortage over", "spot capacity is back")
+    timeline.follow_until(
+        "the return to spot",
+        lambda view: (
+            not view.open
+            and view.serving_on(SPOT) == replicas
+            and all(node.group == SPOT for node in view.nodes)
+            and all(each.status() != "RUNNING" for each in timeline.executions())
+        ),
+    )
+    return timeline
+
+
+def _verdict(before: View, timeline: Timeline) -> dict[str, bool]:
+    after = View.of(timeline.stack)
+    closed = [record["status"]["outcome"] for record in after.closed if record not in before.closed]
+    return {
+        "the warned instance is gone, and one spot instance has taken its place": (
+            before.spot.instances - after.spot.instances == {timeline.instance}
+            and len(after.spot.instances - before.spot.instances) == 1
+        ),
+        "both groups are the size they were, and nothing runs on-demand": (
+            after.spot.desired == before.spot.desired and after.on_demand == before.on_demand
+        ),
+        f"all {len(before.pods)} pods are serving on spot": (
+            after.serving_on(SPOT) == len(before.pods)
+        ),
+        "the record is closed as returned, and every execution succeeded": (
+            closed == ["returned"]
+            and all(each.status() == "SUCCEEDED" for each in timeline.executions())
+        ),
+    }
+
+
+def main() -> int:
+    try:
+        stack = Connection()
+        before = View.of(stack)
+        hosts = [node for node in before.nodes if node.name in {pod.node for pod in before.pods}]
+        if not hosts or before.open:
+            raise StackError("the demo needs a stack at rest, with its workload running")
+        print(
+            f"\nCluster demo runs {len(before.pods)} pods on {len(before.nodes)} spot nodes. "
+            "Timers are seconds here, and minutes by default.\n"
+        )
+        verdict = _verdict(before, _play(stack, before, hosts[0]))
+    except StackError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    print()
+    for claim, holds in verdict.items():
+        print(f"{'ok' if holds else 'FAILED':<7} {claim}")
+    return 0 if all(verdict.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

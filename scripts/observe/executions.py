@@ -1,0 +1,61 @@
+"""Spot Guard's executions, and the steps in their histories."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+
+from scripts.observe.connection import Connection, Json
+
+
+@dataclass(frozen=True)
+class Step:
+    execution: str
+    at: datetime
+    state: str
+    outcome: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Execution:
+    stack: Connection
+    arn: str
+
+    @property
+    def name(self) -> str:
+        return self.arn.rpartition(":")[2]
+
+    def status(self) -> str:
+        return str(
+            self.stack.aws("stepfunctions").describe_execution(executionArn=self.arn)["status"]
+        )
+
+    def steps(self) -> list[Step]:
+        """The Tasks that have finished, in order."""
+        history = self.stack.pages(
+            "stepfunctions", "get_execution_history", "events", executionArn=self.arn
+        )
+        return [self._step(event) for event in history if event["type"] == "TaskStateExited"]
+
+    def _step(self, event: Json) -> Step:
+        details = event["stateExitedEventDetails"]
+        output = json.loads(details["output"])
+        # A Task that was caught has an error in place of an outcome.
+        outcome, reason = output.get("outcome", "error"), output.get("reason", details["output"])
+        return Step(self.name, event["timestamp"], details["name"], outcome, reason)
+
+
+def started_by(stack: Connection, delivery: Json) -> list[Execution]:
+    """The executions in the answer of `testbed warn`, `rebalance` or `send`."""
+    return [Execution(stack, target["execution"]) for target in delivery["started"]]
+
+
+def named_after(stack: Connection, instance: str) -> list[Execution]:
+    """The executions that the steps started for an instance."""
+    machine = stack.outputs["SpotGuardArn"]
+    listed = stack.pages("stepfunctions", "list_executions", "executions", stateMachineArn=machine)
+    return [Execution(stack, each["executionArn"]) for each in listed if instance in each["name"]]
+
+
+def story(executions: list[Execution]) -> list[Step]:
+    return sorted((step for each in executions for step in each.steps()), key=lambda step: step.at)

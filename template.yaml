@@ -1,0 +1,456 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Transform: AWS::Serverless-2016-10-31
+Description: Bailiff looks after the nodes of one EKS cluster from outside it.
+
+Parameters:
+  ClusterName:
+    Type: String
+    Description: The EKS cluster. Only groups tagged bailiff/cluster=<this name> are changed.
+    AllowedPattern: "^[0-9A-Za-z][0-9A-Za-z_-]{0,99}$"
+    ConstraintDescription: must be the name of an EKS cluster, not its ARN
+  CreateAccessEntries:
+    Type: String
+    Description: Create an EKS access entry for each function. With false, map the roles yourself.
+    AllowedValues: ["true", "false"]
+    Default: "true"
+  SubnetIds:
+    Type: String
+    Description: For a private cluster endpoint, comma-separated subnets to run the functions in.
+    AllowedPattern: "^(subnet-[0-9a-f]+(,subnet-[0-9a-f]+)*)?$"
+    ConstraintDescription: must be empty, or subnet ids separated by commas
+    Default: ""
+  SecurityGroupIds:
+    Type: String
+    Description: With SubnetIds, comma-separated security groups that may reach the endpoint on port 443.
+    AllowedPattern: "^(sg-[0-9a-f]+(,sg-[0-9a-f]+)*)?$"
+    ConstraintDescription: must be empty, or security group ids separated by commas
+    Default: ""
+  Architecture:
+    Type: String
+    Description: The functions' processor. Give sam build the same value.
+    AllowedValues: [x86_64, arm64]
+    Default: x86_64
+  LogRetentionDays:
+    Type: Number
+    Description: How long the functions' logs are kept.
+    AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 3653]
+    Default: 30
+  AlarmTopicArn:
+    Type: String
+    Description: An SNS topic for the alarms. Without one, they only show in CloudWatch.
+    AllowedPattern: "^(arn:[a-z-]+:sns:.+)?$"
+    ConstraintDescription: must be empty, or the ARN of an SNS topic
+    Default: ""
+
+Rules:
+  VpcSettingsComeTogether:
+    Assertions:
+      - Assert: !Or
+          - !And [!Equals [!Ref SubnetIds, ""], !Equals [!Ref SecurityGroupIds, ""]]
+          - !And [!Not [!Equals [!Ref SubnetIds, ""]], !Not [!Equals [!Ref SecurityGroupIds, ""]]]
+        AssertDescription: Give both SubnetIds and SecurityGroupIds, or neither.
+
+Conditions:
+  InVpc: !And [!Not [!Equals [!Ref SubnetIds, ""]], !Not [!Equals [!Ref SecurityGroupIds, ""]]]
+  WithAccessEntries: !Equals [!Ref CreateAccessEntries, "true"]
+  WithAlarmTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
+
+Globals:
+  Function:
+    Runtime: provided.al2023
+    Handler: bootstrap
+    MemorySize: 512
+    # The steps wait this long before they resend a call that has no token.
+    Timeout: 30
+    Environment:
+      Variables:
+        BAILIFF_CLUSTER: !Ref ClusterName
+        BAILIFF_TABLE: !Ref StateTable
+        # Spelled out, because the machine refers to the functions.
+        BAILIFF_SPOT_GUARD_ARN: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-spot-guard
+
+Resources:
+  # Open records are the only memory of capacity that is still to be given back.
+  StateTable:
+    Type: AWS::DynamoDB::Table
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions:
+        - {AttributeName: pk, AttributeType: S}
+        - {AttributeName: sk, AttributeType: S}
+      KeySchema:
+        - {AttributeName: pk, KeyType: HASH}
+        - {AttributeName: sk, KeyType: RANGE}
+      PointInTimeRecoverySpecification:
+        PointInTimeRecoveryEnabled: true
+      TimeToLiveSpecification:
+        AttributeName: expires_at
+        Enabled: true
+
+  # The capacity function launches and terminates instances. It can't touch a pod.
+
+  CapacityFunction:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+      BuildProperties:
+        Binary: capacity
+    DependsOn: CapacityLogs
+    Properties:
+      CodeUri: functions
+      FunctionName: !Sub ${AWS::StackName}-capacity
+      Description: Launches replacements, removes instances and keeps the books.
+      Architectures: [!Ref Architecture]
+      Role: !GetAtt CapacityRole.Arn
+      VpcConfig: !If
+        - InVpc
+        - SubnetIds: !Split [",", !Ref SubnetIds]
+          SecurityGroupIds: !Split [",", !Ref SecurityGroupIds]
+        - !Ref AWS::NoValue
+
+  CapacityLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-capacity
+      RetentionInDays: !Ref LogRetentionDays
+
+  CapacityRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: lambda.amazonaws.com}
+            Action: sts:AssumeRole
+      ManagedPolicyArns: !If [InVpc, [!Ref VpcPolicy], !Ref AWS::NoValue]
+      Policies:
+        - PolicyName: capacity
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: ChangeOnlyTaggedGroups
+                Effect: Allow
+                Action:
+                  - autoscaling:LaunchInstances
+                  - autoscaling:SetDesiredCapacity
+                  - autoscaling:TerminateInstanceInAutoScalingGroup
+                Resource: !Sub arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*
+                Condition:
+                  StringEquals:
+                    aws:ResourceTag/bailiff/cluster: !Ref ClusterName
+              # AWS requires these of whoever calls LaunchInstances. The function never calls them.
+              - Sid: PrerequisitesOfLaunchInstances
+                Effect: Allow
+                Action:
+                  - ec2:CreateFleet
+                  - ec2:DescribeLaunchTemplateVersions
+                Resource: "*"
+              # These calls can't be limited to a resource.
+              - Sid: ReadTheFleet
+                Effect: Allow
+                Action:
+                  - autoscaling:DescribeAutoScalingGroups
+                  - autoscaling:DescribeInstanceRefreshes
+                  - autoscaling:DescribeScalingActivities
+                  - ec2:DescribeInstances
+                Resource: "*"
+              - Sid: FindTheCluster
+                Effect: Allow
+                Action: eks:DescribeCluster
+                Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}
+              - Sid: FindManagedNodeGroups
+                Effect: Allow
+                Action: eks:DescribeNodegroup
+                Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:nodegroup/${ClusterName}/*
+              - Sid: KeepRecords
+                Effect: Allow
+                Action:
+                  - dynamodb:DeleteItem
+                  - dynamodb:GetItem
+                  - dynamodb:PutItem
+                  - dynamodb:Query
+                Resource: !GetAtt StateTable.Arn
+              - Sid: ReadConfiguration
+                Effect: Allow
+                Action: ssm:GetParameter
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/bailiff/${ClusterName}/config
+              - Sid: StartExecutions
+                Effect: Allow
+                Action: states:StartExecution
+                Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-spot-guard
+              - Sid: WriteLogs
+                Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt CapacityLogs.Arn
+
+  CapacityAccess:
+    Type: AWS::EKS::AccessEntry
+    Condition: WithAccessEntries
+    Properties:
+      ClusterName: !Ref ClusterName
+      PrincipalArn: !GetAtt CapacityRole.Arn
+      KubernetesGroups: ["bailiff:capacity"]
+
+  # The drain function empties nodes. It can't touch an instance.
+
+  DrainFunction:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+      BuildProperties:
+        Binary: drain
+    DependsOn: DrainLogs
+    Properties:
+      CodeUri: functions
+      FunctionName: !Sub ${AWS::StackName}-drain
+      Description: Cordons and drains nodes.
+      Architectures: [!Ref Architecture]
+      Role: !GetAtt DrainRole.Arn
+      VpcConfig: !If
+        - InVpc
+        - SubnetIds: !Split [",", !Ref SubnetIds]
+          SecurityGroupIds: !Split [",", !Ref SecurityGroupIds]
+        - !Ref AWS::NoValue
+
+  DrainLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-drain
+      RetentionInDays: !Ref LogRetentionDays
+
+  DrainRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: lambda.amazonaws.com}
+            Action: sts:AssumeRole
+      ManagedPolicyArns: !If [InVpc, [!Ref VpcPolicy], !Ref AWS::NoValue]
+      Policies:
+        - PolicyName: drain
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: FindTheCluster
+                Effect: Allow
+                Action: eks:DescribeCluster
+                Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}
+              - Sid: KeepRecords
+                Effect: Allow
+                Action:
+                  - dynamodb:DeleteItem
+                  - dynamodb:GetItem
+                  - dynamodb:PutItem
+                  - dynamodb:Query
+                Resource: !GetAtt StateTable.Arn
+              - Sid: ReadConfiguration
+                Effect: Allow
+                Action: ssm:GetParameter
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/bailiff/${ClusterName}/config
+              - Sid: WriteLogs
+                Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt DrainLogs.Arn
+
+  DrainAccess:
+    Type: AWS::EKS::AccessEntry
+    Condition: WithAccessEntries
+    Properties:
+      ClusterName: !Ref ClusterName
+      PrincipalArn: !GetAtt DrainRole.Arn
+      KubernetesGroups: ["bailiff:drain"]
+
+  # Lambda uses a function's role to attach it to the VPC. The function's own code gets none of this.
+  VpcPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: InVpc
+    Properties:
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action:
+              - ec2:AssignPrivateIpAddresses
+              - ec2:CreateNetworkInterface
+              - ec2:DeleteNetworkInterface
+              - ec2:DescribeNetworkInterfaces
+              - ec2:DescribeSubnets
+              - ec2:UnassignPrivateIpAddresses
+            Resource: "*"
+            Condition:
+              "Null":
+                lambda:SourceFunctionArn: "true"
+
+  # Spot Guard, and the events that start it.
+
+  SpotGuard:
+    Type: AWS::Serverless::StateMachine
+    Properties:
+      Name: !Sub ${AWS::StackName}-spot-guard
+      DefinitionUri: statemachines/spot-guard.asl.json
+      DefinitionSubstitutions:
+        CapacityFunctionArn: !GetAtt CapacityFunction.Arn
+        DrainFunctionArn: !GetAtt DrainFunction.Arn
+      Role: !GetAtt SpotGuardRole.Arn
+
+  SpotGuardRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: states.amazonaws.com}
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: run-steps
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: lambda:InvokeFunction
+                Resource:
+                  - !GetAtt CapacityFunction.Arn
+                  - !GetAtt DrainFunction.Arn
+
+  SpotWarningRule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Sends spot interruption warnings to Spot Guard.
+      EventPattern:
+        source: [aws.ec2]
+        detail-type: [EC2 Spot Instance Interruption Warning]
+      Targets:
+        - Id: spot-guard
+          Arn: !Ref SpotGuard
+          RoleArn: !GetAtt RulesRole.Arn
+          DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
+
+  RebalanceRule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Sends rebalance recommendations to Spot Guard.
+      EventPattern:
+        source: [aws.ec2]
+        detail-type: [EC2 Instance Rebalance Recommendation]
+      Targets:
+        - Id: spot-guard
+          Arn: !Ref SpotGuard
+          RoleArn: !GetAtt RulesRole.Arn
+          DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
+
+  RulesRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: events.amazonaws.com}
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: start-executions
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: states:StartExecution
+                Resource: !Ref SpotGuard
+
+  DeadLetters:
+    Type: AWS::SQS::Queue
+    Properties:
+      MessageRetentionPeriod: 1209600
+      SqsManagedSseEnabled: true
+
+  DeadLettersPolicy:
+    Type: AWS::SQS::QueuePolicy
+    Properties:
+      Queues: [!Ref DeadLetters]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: events.amazonaws.com}
+            Action: sqs:SendMessage
+            Resource: !GetAtt DeadLetters.Arn
+            Condition:
+              ArnEquals:
+                aws:SourceArn:
+                  - !GetAtt SpotWarningRule.Arn
+                  - !GetAtt RebalanceRule.Arn
+
+  # Alarms.
+
+  FailedExecutionsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A Spot Guard execution failed. Its last state says why, and `bailiff status` lists what is still open.
+      Namespace: AWS/States
+      MetricName: ExecutionsFailed
+      Dimensions:
+        - {Name: StateMachineArn, Value: !Ref SpotGuard}
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [WithAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  DeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: EventBridge could not deliver an event to Bailiff. The event is in the dead-letter queue.
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions:
+        - {Name: QueueName, Value: !GetAtt DeadLetters.QueueName}
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [WithAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  BadConfigAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The configuration parameter is invalid, so the last valid copy is in use. `bailiff config check` names the fault.
+      Namespace: Bailiff
+      MetricName: BadConfig
+      Dimensions:
+        - {Name: Cluster, Value: !Ref ClusterName}
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [WithAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+Outputs:
+  ClusterName:
+    Description: The cluster that this stack serves.
+    Value: !Ref ClusterName
+  TableName:
+    Description: The table of records. It outlives the stack.
+    Value: !Ref StateTable
+  SpotGuardArn:
+    Description: The Spot Guard state machine.
+    Value: !Ref SpotGuard
+  CapacityRoleArn:
+    Description: Without access entries, map this role to the Kubernetes group bailiff:capacity.
+    Value: !GetAtt CapacityRole.Arn
+  DrainRoleArn:
+    Description: Without access entries, map this role to the Kubernetes group bailiff:drain.
+    Value: !GetAtt DrainRole.Arn
+  DeadLetterQueueUrl:
+    Description: Events that EventBridge could not deliver.
+    Value: !Ref DeadLetters
