@@ -46,23 +46,13 @@ pub struct Activity {
 impl Cloud {
     /// A group's activities in the API's order: those in progress, then the rest, each newest first.
     pub fn activities(&self, group: &str) -> Vec<&Activity> {
-        let mut all: Vec<_> = self
-            .group(group)
-            .into_iter()
-            .flat_map(|group| &group.activities)
-            .collect();
+        let mut all: Vec<_> = self.group(group).into_iter().flat_map(|group| &group.activities).collect();
         all.sort_by_key(|activity| activity.ended_at.is_some());
         all
     }
 
     /// An activity that starts now, for the caller to finish describing and to record.
-    pub(crate) fn new_activity(
-        &mut self,
-        group: &str,
-        zone: &str,
-        description: String,
-        cause: &str,
-    ) -> Activity {
+    pub(crate) fn new_activity(&mut self, group: &str, zone: &str, description: String, cause: &str) -> Activity {
         Activity {
             id: self.uuid(),
             group: group.into(),
@@ -89,9 +79,7 @@ impl Cloud {
             .group_mut(&group)
             .activities
             .iter_mut()
-            .find(|activity| {
-                activity.ended_at.is_none() && activity.instance.as_deref() == Some(instance)
-            });
+            .find(|activity| activity.ended_at.is_none() && activity.instance.as_deref() == Some(instance));
         if let Some(activity) = open {
             activity.status = status;
             activity.ended_at = Some(now);

@@ -60,7 +60,7 @@ impl Shortage {
     }
 
     /// The `StatusMessage` of a failed scaling activity.
-    pub(crate) fn status_message(self, market: Market, instance_type: &str, zone: &str) -> String {
+    pub fn status_message(self, market: Market, instance_type: &str, zone: &str) -> String {
         let kind = match market {
             Market::Spot => "Spot",
             Market::OnDemand => "On-Demand",
@@ -83,33 +83,16 @@ impl Cloud {
     /// Turns capacity on or off in one zone, or in all.
     pub fn set_capacity(&mut self, market: Market, zone: Option<&str>, available: bool) {
         if available {
-            self.stock
-                .retain(|(m, z), _| *m != market || zone.is_some_and(|zone| zone != z));
+            self.stock.retain(|(m, z), _| *m != market || zone.is_some_and(|zone| zone != z));
         } else {
             self.set_shortage(market, zone, Shortage::NoCapacity, 0);
         }
     }
 
     /// Makes launches fail with `shortage`, once `after` more have succeeded in the zone.
-    pub fn set_shortage(
-        &mut self,
-        market: Market,
-        zone: Option<&str>,
-        shortage: Shortage,
-        after: u32,
-    ) {
-        for z in self
-            .zones
-            .iter()
-            .filter(|z| zone.is_none_or(|zone| zone == *z))
-        {
-            self.stock.insert(
-                (market, z.clone()),
-                Stock {
-                    left: after,
-                    then: shortage,
-                },
-            );
+    pub fn set_shortage(&mut self, market: Market, zone: Option<&str>, shortage: Shortage, after: u32) {
+        for z in self.zones.iter().filter(|z| zone.is_none_or(|zone| zone == *z)) {
+            self.stock.insert((market, z.clone()), Stock { left: after, then: shortage });
         }
     }
 
@@ -119,12 +102,7 @@ impl Cloud {
         (stock.left == 0).then_some(stock.then)
     }
 
-    pub(crate) fn take_stock(
-        &mut self,
-        group: &str,
-        market: Market,
-        zone: &str,
-    ) -> Result<(), Shortage> {
+    pub(crate) fn take_stock(&mut self, group: &str, market: Market, zone: &str) -> Result<(), Shortage> {
         let pool = (market, zone.to_owned());
         if self.groups[group].spec.sold_out.contains(&pool) {
             return Err(Shortage::NoCapacity);

@@ -7,8 +7,7 @@ use jiff::Timestamp;
 use crate::capacity::Stock;
 use crate::launch::Receipt;
 use crate::{
-    ApiError, DesiredCause, Event, Group, Happening, Instance, Lifecycle, Market, StateReason,
-    Switches, Timings,
+    ApiError, DesiredCause, Event, Group, Happening, Instance, Lifecycle, Market, StateReason, Switches, Timings,
 };
 
 /// Every call takes effect at [`Cloud::now`], so [`Cloud::advance`] comes first.
@@ -62,8 +61,7 @@ impl Cloud {
 
     /// The group behind a managed node group.
     pub fn nodegroup(&self, cluster: &str, name: &str) -> Option<&Group> {
-        self.groups()
-            .find(|group| group.spec.nodegroup() == Some((cluster, name)))
+        self.groups().find(|group| group.spec.nodegroup() == Some((cluster, name)))
     }
 
     /// An instance that EC2 still describes.
@@ -77,16 +75,12 @@ impl Cloud {
 
     /// The instances that a group lists, terminating ones included.
     pub fn members<'a>(&'a self, group: &'a str) -> impl Iterator<Item = &'a Instance> {
-        self.instances()
-            .filter(move |instance| instance.lifecycle.is_some() && instance.group == group)
+        self.instances().filter(move |instance| instance.lifecycle.is_some() && instance.group == group)
     }
 
     /// The units that a group counts towards its desired capacity.
     pub fn live_capacity(&self, group: &str) -> u32 {
-        self.members(group)
-            .filter(|instance| instance.is_live())
-            .map(Instance::units)
-            .sum()
+        self.members(group).filter(|instance| instance.is_live()).map(Instance::units).sum()
     }
 
     /// Takes what has happened since the last call, oldest first.
@@ -96,12 +90,8 @@ impl Cloud {
 
     /// When something next happens with no call from outside.
     pub fn next_change(&self) -> Option<Timestamp> {
-        let instances = self
-            .instances()
-            .filter_map(|instance| self.due_at(instance));
-        instances
-            .chain(self.groups().filter_map(|group| group.review_at))
-            .min()
+        let instances = self.instances().filter_map(|instance| self.due_at(instance));
+        instances.chain(self.groups().filter_map(|group| group.review_at)).min()
     }
 
     /// Plays everything up to `now`, each at its own time: the size of the steps changes nothing.
@@ -109,18 +99,13 @@ impl Cloud {
         while let Some(at) = self.next_change().filter(|&at| at <= now) {
             self.now = self.now.max(at);
             let due = |time: Option<Timestamp>| time.is_some_and(|time| time <= at);
-            let instance = self
-                .instances()
-                .find(|instance| due(self.due_at(instance)))
-                .map(|instance| instance.id.clone());
+            let instance =
+                self.instances().find(|instance| due(self.due_at(instance))).map(|instance| instance.id.clone());
             if let Some(id) = instance {
                 self.step_instance(&id);
                 continue;
             }
-            let group = self
-                .groups()
-                .find(|group| due(group.review_at))
-                .map(|group| group.spec.name.clone());
+            let group = self.groups().find(|group| due(group.review_at)).map(|group| group.spec.name.clone());
             if let Some(name) = group {
                 self.review(&name);
             }
@@ -130,20 +115,10 @@ impl Cloud {
 
     fn due_at(&self, instance: &Instance) -> Option<Timestamp> {
         if instance.lifecycle.is_none() {
-            return instance
-                .off_at
-                .map(|at| at + self.timings.terminated_visible);
+            return instance.off_at.map(|at| at + self.timings.terminated_visible);
         }
-        let timers = [
-            instance.reclaim_at(),
-            instance.transition_at,
-            instance.noticed_at,
-        ];
-        timers
-            .into_iter()
-            .flatten()
-            .chain(instance.actions.iter().map(|action| action.expires_at))
-            .min()
+        let timers = [instance.reclaim_at(), instance.transition_at, instance.noticed_at];
+        timers.into_iter().flatten().chain(instance.actions.iter().map(|action| action.expires_at)).min()
     }
 
     /// Fires one of the instance's due timers.
@@ -167,9 +142,7 @@ impl Cloud {
 
     /// The switches in force for a group.
     pub fn switches_of(&self, group: &str) -> Switches {
-        self.group(group)
-            .and_then(|group| group.spec.switches)
-            .unwrap_or(self.switches)
+        self.group(group).and_then(|group| group.spec.switches).unwrap_or(self.switches)
     }
 
     pub(crate) fn find_group(&self, name: &str) -> Result<&Group, ApiError> {
@@ -181,23 +154,15 @@ impl Cloud {
     }
 
     pub(crate) fn group_mut(&mut self, name: &str) -> &mut Group {
-        self.groups
-            .get_mut(name)
-            .expect("a group outlives its members, and callers' names are checked")
+        self.groups.get_mut(name).expect("a group outlives its members, and callers' names are checked")
     }
 
     pub(crate) fn instance_mut(&mut self, id: &str) -> &mut Instance {
-        self.instances
-            .get_mut(id)
-            .expect("callers' ids are checked")
+        self.instances.get_mut(id).expect("callers' ids are checked")
     }
 
     pub(crate) fn note(&mut self, group: &str, event: Event) {
-        self.log.push(Happening {
-            at: self.now,
-            group: group.into(),
-            event,
-        });
+        self.log.push(Happening { at: self.now, group: group.into(), event });
     }
 
     /// Logs a change to an instance, which its group then gets to react to.
@@ -229,13 +194,6 @@ impl Cloud {
 
     pub(crate) fn uuid(&mut self) -> String {
         let hex = format!("{:032x}", self.rng.u128(..));
-        [
-            &hex[..8],
-            &hex[8..12],
-            &hex[12..16],
-            &hex[16..20],
-            &hex[20..],
-        ]
-        .join("-")
+        [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
     }
 }

@@ -4,21 +4,15 @@
 pub enum ApiError {
     #[error("AutoScalingGroup name not found - AutoScalingGroup '{0}' not found")]
     GroupNotFound(String),
-    #[error(
-        "AutoScalingGroup by this name already exists - A group with the name {0} already exists"
-    )]
+    #[error("AutoScalingGroup by this name already exists - A group with the name {0} already exists")]
     GroupExists(String),
     #[error("You cannot delete an AutoScalingGroup while there are instances still in the group.")]
     GroupInUse,
     #[error("AutoScalingGroup {0} is pending delete.")]
     GroupDeleting(String),
-    #[error(
-        "New SetDesiredCapacity value {desired} is above max value {max} for the AutoScalingGroup."
-    )]
+    #[error("New SetDesiredCapacity value {desired} is above max value {max} for the AutoScalingGroup.")]
     AboveMax { desired: u32, max: u32 },
-    #[error(
-        "New SetDesiredCapacity value {desired} is below min value {min} for the AutoScalingGroup."
-    )]
+    #[error("New SetDesiredCapacity value {desired} is below min value {min} for the AutoScalingGroup.")]
     BelowMin { desired: u32, min: u32 },
     #[error(
         "Currently, desiredSize equals minSize ({min}). Terminating instance without replacement will violate \

@@ -10,10 +10,7 @@ use crate::{Activity, Hook, Market, Switches, Transition};
 pub enum Purchase {
     Spot,
     OnDemand,
-    Mixed {
-        on_demand_base: u32,
-        on_demand_percent: u32,
-    },
+    Mixed { on_demand_base: u32, on_demand_percent: u32 },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,10 +31,7 @@ pub struct InstanceType {
 
 impl InstanceType {
     pub fn new(name: &str, weight: Option<u32>) -> Self {
-        Self {
-            name: name.into(),
-            weight,
-        }
+        Self { name: name.into(), weight }
     }
 
     pub fn units(&self) -> u32 {
@@ -100,12 +94,7 @@ impl GroupSpec {
 
     #[must_use]
     pub fn sized(self, min: u32, desired: u32, max: u32) -> Self {
-        Self {
-            min,
-            desired,
-            max,
-            ..self
-        }
+        Self { min, desired, max, ..self }
     }
 
     #[must_use]
@@ -118,16 +107,12 @@ impl GroupSpec {
     #[must_use]
     pub fn managed(mut self, cluster: &str, nodegroup: &str) -> Self {
         self.capacity_rebalance = self.purchase == Purchase::Spot;
-        self.tagged("eks:cluster-name", cluster)
-            .tagged("eks:nodegroup-name", nodegroup)
+        self.tagged("eks:cluster-name", cluster).tagged("eks:nodegroup-name", nodegroup)
     }
 
     /// The cluster and the name of the managed node group that owns this group.
     pub fn nodegroup(&self) -> Option<(&str, &str)> {
-        Some((
-            self.tags.get("eks:cluster-name")?,
-            self.tags.get("eks:nodegroup-name")?,
-        ))
+        Some((self.tags.get("eks:cluster-name")?, self.tags.get("eks:nodegroup-name")?))
     }
 
     pub fn is_suspended(&self, process: &str) -> bool {
@@ -135,9 +120,7 @@ impl GroupSpec {
     }
 
     pub(crate) fn hooks_on(&self, transition: Transition) -> impl Iterator<Item = &Hook> {
-        self.hooks
-            .iter()
-            .filter(move |hook| hook.transition == transition)
+        self.hooks.iter().filter(move |hook| hook.transition == transition)
     }
 }
 

@@ -79,17 +79,11 @@ impl Cloud {
         Ok(())
     }
 
-    pub fn record_heartbeat(
-        &mut self,
-        group: &str,
-        hook: &str,
-        action: ActionRef,
-    ) -> Result<(), ApiError> {
+    pub fn record_heartbeat(&mut self, group: &str, hook: &str, action: ActionRef) -> Result<(), ApiError> {
         let (id, index) = self.find_action(group, hook, action)?;
         let now = self.now;
         let action = &mut self.instance_mut(&id).actions[index];
-        action.expires_at =
-            (now + action.hook.heartbeat).min(action.started_at + action.hook.global_timeout());
+        action.expires_at = (now + action.hook.heartbeat).min(action.started_at + action.hook.global_timeout());
         Ok(())
     }
 
@@ -103,17 +97,8 @@ impl Cloud {
 
     /// Instances that the hook holds are abandoned if launching, and let go if terminating.
     pub fn delete_hook(&mut self, group: &str, name: &str) -> Result<(), ApiError> {
-        let hook = self
-            .find_group(group)?
-            .spec
-            .hooks
-            .iter()
-            .find(|hook| hook.name == name);
-        let missing = || {
-            ApiError::Invalid(format!(
-                "No Lifecycle Hook found with name {name} for group {group}"
-            ))
-        };
+        let hook = self.find_group(group)?.spec.hooks.iter().find(|hook| hook.name == name);
+        let missing = || ApiError::Invalid(format!("No Lifecycle Hook found with name {name} for group {group}"));
         let result = match hook.ok_or_else(missing)?.transition {
             Transition::Launching => HookResult::Abandon,
             Transition::Terminating => HookResult::Continue,
@@ -125,26 +110,14 @@ impl Cloud {
         Ok(())
     }
 
-    fn position(
-        &self,
-        group: &str,
-        wanted: impl Fn(&str, &LifecycleAction) -> bool,
-    ) -> Option<(String, usize)> {
+    fn position(&self, group: &str, wanted: impl Fn(&str, &LifecycleAction) -> bool) -> Option<(String, usize)> {
         self.members(group).find_map(|member| {
-            let index = member
-                .actions
-                .iter()
-                .position(|action| wanted(&member.id, action))?;
+            let index = member.actions.iter().position(|action| wanted(&member.id, action))?;
             Some((member.id.clone(), index))
         })
     }
 
-    fn find_action(
-        &self,
-        group: &str,
-        hook: &str,
-        named: ActionRef,
-    ) -> Result<(String, usize), ApiError> {
+    fn find_action(&self, group: &str, hook: &str, named: ActionRef) -> Result<(String, usize), ApiError> {
         self.find_group(group)?;
         let found = self.position(group, |id, action| {
             action.hook.name == hook
@@ -163,11 +136,7 @@ impl Cloud {
 
     /// Returns whether any hook now holds the instance.
     pub(crate) fn start_hooks(&mut self, id: &str, transition: Transition) -> bool {
-        let hooks: Vec<_> = self.groups[&self.instances[id].group]
-            .spec
-            .hooks_on(transition)
-            .cloned()
-            .collect();
+        let hooks: Vec<_> = self.groups[&self.instances[id].group].spec.hooks_on(transition).cloned().collect();
         for hook in hooks {
             let action = LifecycleAction {
                 token: self.uuid(),
@@ -176,12 +145,7 @@ impl Cloud {
                 hook,
             };
             let (hook, token) = (action.hook.name.clone(), action.token.clone());
-            self.note_instance(id, |instance| Event::HookStarted {
-                instance,
-                hook,
-                transition,
-                token,
-            });
+            self.note_instance(id, |instance| Event::HookStarted { instance, hook, transition, token });
             self.instance_mut(id).actions.push(action);
         }
         !self.instances[id].actions.is_empty()
@@ -189,28 +153,16 @@ impl Cloud {
 
     pub(crate) fn expire_action(&mut self, id: &str) {
         let actions = &self.instances[id].actions;
-        if let Some(index) = actions
-            .iter()
-            .position(|action| action.expires_at <= self.now)
-        {
+        if let Some(index) = actions.iter().position(|action| action.expires_at <= self.now) {
             self.end_action(id, index, actions[index].hook.default_result, true);
         }
     }
 
     fn end_action(&mut self, id: &str, index: usize, result: HookResult, timed_out: bool) {
         let actions = &mut self.instance_mut(id).actions;
-        let Hook {
-            name: hook,
-            transition,
-            ..
-        } = actions.remove(index).hook;
+        let Hook { name: hook, transition, .. } = actions.remove(index).hook;
         let others_wait = !actions.is_empty();
-        self.note_instance(id, |instance| Event::HookEnded {
-            instance,
-            hook,
-            result,
-            timed_out,
-        });
+        self.note_instance(id, |instance| Event::HookEnded { instance, hook, result, timed_out });
         match (transition, result) {
             (_, HookResult::Continue) if others_wait => {}
             (Transition::Launching, HookResult::Continue) => self.enter_service(id),

@@ -30,10 +30,7 @@ impl Lifecycle {
     }
 
     pub fn is_terminating(self) -> bool {
-        matches!(
-            self,
-            Self::Terminating | Self::TerminatingWait | Self::TerminatingProceed
-        )
+        matches!(self, Self::Terminating | Self::TerminatingWait | Self::TerminatingProceed)
     }
 }
 
@@ -168,8 +165,6 @@ impl Instance {
     }
 
     pub(crate) fn reclaim_at(&self) -> Option<Timestamp> {
-        self.warning
-            .filter(|_| !self.is_off())
-            .map(|warning| warning.deadline)
+        self.warning.filter(|_| !self.is_off()).map(|warning| warning.deadline)
     }
 }

@@ -3,8 +3,8 @@
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    ActivityStatus, ApiError, Cloud, DesiredCause, Ec2State, Event, GroupSpec, Instance,
-    InstanceType, LaunchCause, LaunchSource, Lifecycle, Market, Purchase, Shortage, Transition,
+    ActivityStatus, ApiError, Cloud, DesiredCause, Ec2State, Event, GroupSpec, Instance, InstanceType, LaunchCause,
+    LaunchSource, Lifecycle, Market, Purchase, Shortage, Transition,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,13 +21,7 @@ pub struct LaunchRequest {
 
 impl LaunchRequest {
     pub fn new(group: &str, capacity: u32, zone: &str, token: &str) -> Self {
-        Self {
-            group: group.into(),
-            capacity,
-            zone: Some(zone.into()),
-            token: token.into(),
-            retry_in_background: false,
-        }
+        Self { group: group.into(), capacity, zone: Some(zone.into()), token: token.into(), retry_in_background: false }
     }
 }
 
@@ -71,10 +65,7 @@ struct Order {
 
 impl Cloud {
     /// A repeated token replays the first response, a failed launch included.
-    pub fn launch_instances(
-        &mut self,
-        request: &LaunchRequest,
-    ) -> Result<LaunchResponse, ApiError> {
+    pub fn launch_instances(&mut self, request: &LaunchRequest) -> Result<LaunchResponse, ApiError> {
         let now = self.now;
         self.receipts.retain(|_, receipt| receipt.expires_at > now);
         if let Some(receipt) = self.receipts.get(&request.token) {
@@ -85,48 +76,28 @@ impl Cloud {
             };
         }
         let zone = self.admit_launch(request)?;
-        let cause = LaunchCause::LaunchInstances {
-            token: request.token.clone(),
-        };
+        let cause = LaunchCause::LaunchInstances { token: request.token.clone() };
         let mut response = LaunchResponse::default();
         let mut units = 0;
         while units < request.capacity && response.errors.is_empty() {
             let order = self.order(&request.group, request.capacity - units, zone.clone());
-            let (market, instance_type, zone) =
-                (order.market, order.kind.name.clone(), zone.clone());
+            let (market, instance_type, zone) = (order.market, order.kind.name.clone(), zone.clone());
             match self.take_stock(&request.group, market, &zone) {
                 Ok(()) => {
                     units += order.kind.units();
                     let id = self.start_instance(&request.group, order, &cause);
-                    response.instances.push(Launched {
-                        id,
-                        instance_type,
-                        market,
-                        zone,
-                    });
+                    response.instances.push(Launched { id, instance_type, market, zone });
                 }
                 Err(shortage) => {
                     self.record_failure(&request.group, &order, shortage, &cause);
-                    let (code, message) = (
-                        shortage.code(market),
-                        shortage.message(market, &instance_type, &zone),
-                    );
-                    response.errors.push(LaunchError {
-                        code,
-                        message,
-                        instance_type,
-                        market,
-                        zone,
-                    });
+                    let (code, message) = (shortage.code(market), shortage.message(market, &instance_type, &zone));
+                    response.errors.push(LaunchError { code, message, instance_type, market, zone });
                 }
             }
         }
         self.account_for_launch(request, units);
-        let receipt = Receipt {
-            request: request.clone(),
-            response: response.clone(),
-            expires_at: now + self.timings.token_life,
-        };
+        let receipt =
+            Receipt { request: request.clone(), response: response.clone(), expires_at: now + self.timings.token_life };
         self.receipts.insert(request.token.clone(), receipt);
         Ok(response)
     }
@@ -135,24 +106,15 @@ impl Cloud {
     fn admit_launch(&self, request: &LaunchRequest) -> Result<String, ApiError> {
         let allowed = |c: char| c.is_ascii_alphanumeric() || "-_/".contains(c);
         if !(1..=64).contains(&request.token.len()) || !request.token.chars().all(allowed) {
-            return Err(ApiError::Invalid(
-                "ClientToken must be 1 to 64 letters, digits, '-', '_' or '/'".into(),
-            ));
+            return Err(ApiError::Invalid("ClientToken must be 1 to 64 letters, digits, '-', '_' or '/'".into()));
         }
         let spec = &self.find_group(&request.group)?.spec;
         if let Some(kind) = self.unsupported(spec) {
             return Err(ApiError::LaunchUnsupported(kind));
         }
-        let lightest = spec
-            .instance_types
-            .iter()
-            .map(InstanceType::units)
-            .min()
-            .unwrap_or(1);
+        let lightest = spec.instance_types.iter().map(InstanceType::units).min().unwrap_or(1);
         if !(1..=100 * lightest).contains(&request.capacity) {
-            return Err(ApiError::Invalid(
-                "RequestedCapacity must come to between 1 and 100 instances".into(),
-            ));
+            return Err(ApiError::Invalid("RequestedCapacity must come to between 1 and 100 instances".into()));
         }
         let switches = self.switches_of(&request.group);
         let size = if switches.launch_raises_desired {
@@ -161,20 +123,17 @@ impl Cloud {
             spec.desired.max(self.live_capacity(&spec.name))
         };
         if switches.launch_respects_max_size && size.saturating_add(request.capacity) > spec.max {
-            return Err(ApiError::LaunchAboveMax {
-                requested: request.capacity,
-                max: spec.max,
-            });
+            return Err(ApiError::LaunchAboveMax { requested: request.capacity, max: spec.max });
         }
         match (&request.zone, spec.zones.as_slice()) {
             (Some(zone), zones) if zones.contains(zone) => Ok(zone.clone()),
-            (Some(zone), _) => Err(ApiError::Invalid(format!(
-                "The Availability Zone {zone} is not one of the group's"
-            ))),
+            (Some(zone), _) => {
+                Err(ApiError::Invalid(format!("The Availability Zone {zone} is not one of the group's")))
+            }
             (None, [only]) => Ok(only.clone()),
-            (None, _) => Err(ApiError::Invalid(
-                "Specify one Availability Zone or subnet for a group that has several".into(),
-            )),
+            (None, _) => {
+                Err(ApiError::Invalid("Specify one Availability Zone or subnet for a group that has several".into()))
+            }
         }
     }
 
@@ -185,9 +144,7 @@ impl Cloud {
             Some("groups that mix Spot and On-Demand Instances")
         } else if spec.warm_pool {
             Some("groups with a warm pool")
-        } else if spec.nodegroup().is_some()
-            && !self.switches_of(&spec.name).managed_groups_accept_launch
-        {
+        } else if spec.nodegroup().is_some() && !self.switches_of(&spec.name).managed_groups_accept_launch {
             Some("groups managed by Amazon EKS")
         } else if spec.is_suspended("Launch") {
             Some("groups whose Launch process is suspended")
@@ -198,43 +155,22 @@ impl Cloud {
 
     fn account_for_launch(&mut self, request: &LaunchRequest, launched: u32) {
         let switches = self.switches_of(&request.group);
-        let mut raise = if request.retry_in_background {
-            request.capacity.saturating_sub(launched)
-        } else {
-            0
-        };
+        let mut raise = if request.retry_in_background { request.capacity.saturating_sub(launched) } else { 0 };
         if switches.launch_raises_desired {
             raise += launched;
         }
         let spec = &self.groups[&request.group].spec;
-        let ceiling = if switches.launch_respects_max_size {
-            spec.max
-        } else {
-            u32::MAX
-        };
+        let ceiling = if switches.launch_respects_max_size { spec.max } else { u32::MAX };
         let desired = spec.desired.saturating_add(raise).min(ceiling);
-        self.change_desired(
-            &request.group,
-            desired,
-            DesiredCause::LaunchInstances {
-                token: request.token.clone(),
-            },
-        );
+        self.change_desired(&request.group, desired, DesiredCause::LaunchInstances { token: request.token.clone() });
         if !switches.launch_raises_desired {
             let until = self.now + self.timings.excess_tolerance;
-            self.group_mut(&request.group)
-                .excess
-                .extend((0..launched).map(|_| until));
+            self.group_mut(&request.group).excess.extend((0..launched).map(|_| until));
         }
     }
 
     /// The group's own launch: it tries its emptiest zone first, and each failure leaves an activity.
-    pub(crate) fn launch_anywhere(
-        &mut self,
-        group: &str,
-        missing: u32,
-        cause: &LaunchCause,
-    ) -> Option<String> {
+    pub(crate) fn launch_anywhere(&mut self, group: &str, missing: u32, cause: &LaunchCause) -> Option<String> {
         let mut zones = self.groups[group].spec.zones.clone();
         zones.sort_by_cached_key(|zone| self.zone_size(group, zone));
         for zone in zones {
@@ -248,48 +184,28 @@ impl Cloud {
     }
 
     pub(crate) fn zone_size(&self, group: &str, zone: &str) -> usize {
-        self.members(group)
-            .filter(|member| member.is_live() && member.zone == zone)
-            .count()
+        self.members(group).filter(|member| member.is_live() && member.zone == zone).count()
     }
 
     /// Picks a type that fits in `missing` units, or else the one that overshoots least.
     fn order(&mut self, group: &str, missing: u32, zone: String) -> Order {
         let market = self.next_market(group);
         let types = &self.groups[group].spec.instance_types;
-        let limit = types
-            .iter()
-            .map(InstanceType::units)
-            .min()
-            .unwrap_or(1)
-            .max(missing);
+        let limit = types.iter().map(InstanceType::units).min().unwrap_or(1).max(missing);
         let fitting: Vec<_> = types.iter().filter(|kind| kind.units() <= limit).collect();
-        Order {
-            market,
-            kind: fitting[self.rng.usize(..fitting.len())].clone(),
-            zone,
-        }
+        Order { market, kind: fitting[self.rng.usize(..fitting.len())].clone(), zone }
     }
 
     fn next_market(&self, group: &str) -> Market {
         match self.groups[group].spec.purchase {
             Purchase::Spot => Market::Spot,
             Purchase::OnDemand => Market::OnDemand,
-            Purchase::Mixed {
-                on_demand_base,
-                on_demand_percent,
-            } => {
+            Purchase::Mixed { on_demand_base, on_demand_percent } => {
                 let above_base = (self.live_capacity(group) + 1).saturating_sub(on_demand_base);
-                let wanted = on_demand_base
-                    .saturating_add(above_base.saturating_mul(on_demand_percent).div_ceil(100));
-                let on_demand = self
-                    .members(group)
-                    .filter(|member| member.is_live() && member.market == Market::OnDemand);
-                if on_demand.map(Instance::units).sum::<u32>() < wanted {
-                    Market::OnDemand
-                } else {
-                    Market::Spot
-                }
+                let wanted = on_demand_base.saturating_add(above_base.saturating_mul(on_demand_percent).div_ceil(100));
+                let on_demand =
+                    self.members(group).filter(|member| member.is_live() && member.market == Market::OnDemand);
+                if on_demand.map(Instance::units).sum::<u32>() < wanted { Market::OnDemand } else { Market::Spot }
             }
         }
     }
@@ -307,12 +223,7 @@ impl Cloud {
         let delay = self.timings.launch + SignedDuration::from_millis(jitter.as_millis() as i64);
 
         let why = self.launch_reason(group, order.kind.units(), cause);
-        let mut activity = self.new_activity(
-            group,
-            &order.zone,
-            format!("Launching a new EC2 instance: {id}"),
-            &why,
-        );
+        let mut activity = self.new_activity(group, &order.zone, format!("Launching a new EC2 instance: {id}"), &why);
         activity.instance = Some(id.clone());
         activity.status = ActivityStatus::PreInService;
         self.record(activity);
@@ -331,11 +242,7 @@ impl Cloud {
             private_dns_name: format!("ip-10-{b}-{c}-{d}.{domain}"),
             tags,
             launched_at: self.now,
-            token: if let LaunchCause::LaunchInstances { token } = cause {
-                Some(token.clone())
-            } else {
-                None
-            },
+            token: if let LaunchCause::LaunchInstances { token } = cause { Some(token.clone()) } else { None },
             lifecycle: Some(Lifecycle::Pending),
             healthy: true,
             protected: spec.protect_new_instances,
@@ -349,20 +256,11 @@ impl Cloud {
             noticed_at: None,
         };
         self.instances.insert(id.clone(), instance);
-        self.note_instance(&id, |instance| Event::Launched {
-            instance,
-            cause: cause.clone(),
-        });
+        self.note_instance(&id, |instance| Event::Launched { instance, cause: cause.clone() });
         id
     }
 
-    fn record_failure(
-        &mut self,
-        group: &str,
-        order: &Order,
-        shortage: Shortage,
-        cause: &LaunchCause,
-    ) {
+    fn record_failure(&mut self, group: &str, order: &Order, shortage: Shortage, cause: &LaunchCause) {
         let message = shortage.status_message(order.market, &order.kind.name, &order.zone);
         let why = self.launch_reason(group, order.kind.units(), cause);
         let description = format!("Launching a new EC2 instance.  Status Reason: {message}");
@@ -373,13 +271,7 @@ impl Cloud {
         let (market, zone) = (order.market, order.zone.clone());
         self.note(
             group,
-            Event::LaunchFailed {
-                market,
-                zone,
-                shortage,
-                cause: cause.clone(),
-                activity: activity.id.clone(),
-            },
+            Event::LaunchFailed { market, zone, shortage, cause: cause.clone(), activity: activity.id.clone() },
         );
         self.record(activity);
     }
@@ -397,8 +289,7 @@ impl Cloud {
                 format!("an instance was started in response to a user request, {growth}")
             }
             LaunchCause::CapacityRebalance => {
-                "an instance was launched in response to an EC2 instance rebalance recommendation."
-                    .into()
+                "an instance was launched in response to an EC2 instance rebalance recommendation.".into()
             }
         }
     }

@@ -2,9 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::{
-    ApiError, Cloud, DesiredCause, Group, GroupSpec, LaunchCause, Lifecycle, TerminationCause,
-};
+use crate::{ApiError, Cloud, DesiredCause, Group, GroupSpec, LaunchCause, Lifecycle, TerminationCause};
 
 impl Cloud {
     /// Creates a group, which then launches its desired capacity in its own time.
@@ -48,11 +46,7 @@ impl Cloud {
     }
 
     /// Changes any setting but the name. Limits that move past an untouched desired capacity take it along.
-    pub fn update_group(
-        &mut self,
-        name: &str,
-        change: impl FnOnce(&mut GroupSpec),
-    ) -> Result<(), ApiError> {
+    pub fn update_group(&mut self, name: &str, change: impl FnOnce(&mut GroupSpec)) -> Result<(), ApiError> {
         let old = &self.find_group(name)?.spec;
         let mut spec = old.clone();
         change(&mut spec);
@@ -82,21 +76,11 @@ impl Cloud {
         Ok(())
     }
 
-    pub fn set_instance_protection(
-        &mut self,
-        group: &str,
-        ids: &[&str],
-        protected: bool,
-    ) -> Result<(), ApiError> {
+    pub fn set_instance_protection(&mut self, group: &str, ids: &[&str], protected: bool) -> Result<(), ApiError> {
         self.find_group(group)?;
-        if let Some(id) = ids.iter().find(|&&id| {
-            !self
-                .members(group)
-                .any(|member| member.id == id && member.is_live())
-        }) {
-            return Err(ApiError::Invalid(format!(
-                "The instance {id} is not part of Auto Scaling group {group}."
-            )));
+        if let Some(id) = ids.iter().find(|&&id| !self.members(group).any(|member| member.id == id && member.is_live()))
+        {
+            return Err(ApiError::Invalid(format!("The instance {id} is not part of Auto Scaling group {group}.")));
         }
         for id in ids {
             self.instance_mut(id).protected = protected;
@@ -108,10 +92,7 @@ impl Cloud {
     /// Without `force` the group must be empty. With it, its instances go without waiting for hooks.
     pub fn delete_group(&mut self, name: &str, force: bool) -> Result<(), ApiError> {
         self.find_group(name)?;
-        let members: Vec<_> = self
-            .members(name)
-            .map(|member| (member.id.clone(), member.is_live()))
-            .collect();
+        let members: Vec<_> = self.members(name).map(|member| (member.id.clone(), member.is_live())).collect();
         if !force && !members.is_empty() {
             return Err(ApiError::GroupInUse);
         }
@@ -143,28 +124,13 @@ impl Cloud {
 
     fn validate(&self, spec: &GroupSpec) -> Result<(), ApiError> {
         let problem = if spec.min > spec.max {
-            format!(
-                "Max bound, {}, must be greater than or equal to min bound, {}",
-                spec.max, spec.min
-            )
-        } else if spec.zones.is_empty() || spec.zones.iter().any(|zone| !self.zones.contains(zone))
-        {
-            format!(
-                "The Availability Zones {:?} are not among {:?}",
-                spec.zones, self.zones
-            )
-        } else if spec.instance_types.is_empty()
-            || spec
-                .instance_types
-                .iter()
-                .any(|t| !(1..=999).contains(&t.units()))
+            format!("Max bound, {}, must be greater than or equal to min bound, {}", spec.max, spec.min)
+        } else if spec.zones.is_empty() || spec.zones.iter().any(|zone| !self.zones.contains(zone)) {
+            format!("The Availability Zones {:?} are not among {:?}", spec.zones, self.zones)
+        } else if spec.instance_types.is_empty() || spec.instance_types.iter().any(|t| !(1..=999).contains(&t.units()))
         {
             "A group needs an instance type, and weights must be between 1 and 999".into()
-        } else if spec
-            .hooks
-            .iter()
-            .any(|hook| !(30..=7200).contains(&hook.heartbeat.as_secs()))
-        {
+        } else if spec.hooks.iter().any(|hook| !(30..=7200).contains(&hook.heartbeat.as_secs())) {
             "HeartbeatTimeout must be between 30 and 7200 seconds".into()
         } else {
             return Ok(());
@@ -173,11 +139,7 @@ impl Cloud {
     }
 }
 
-fn check_desired(
-    &GroupSpec {
-        min, desired, max, ..
-    }: &GroupSpec,
-) -> Result<(), ApiError> {
+fn check_desired(&GroupSpec { min, desired, max, .. }: &GroupSpec) -> Result<(), ApiError> {
     if (min..=max).contains(&desired) {
         return Ok(());
     }

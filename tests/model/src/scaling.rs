@@ -28,16 +28,11 @@ impl Cloud {
 
     /// Live capacity that the group means to keep.
     fn kept_capacity(&self, name: &str) -> u32 {
-        self.members(name)
-            .filter(|member| member.is_live() && !self.at_risk(member))
-            .map(Instance::units)
-            .sum()
+        self.members(name).filter(|member| member.is_live() && !self.at_risk(member)).map(Instance::units).sum()
     }
 
     fn find_live(&self, name: &str, wanted: impl Fn(&Instance) -> bool) -> Option<String> {
-        self.members(name)
-            .find(|member| member.is_live() && wanted(member))
-            .map(|member| member.id.clone())
+        self.members(name).find(|member| member.is_live() && wanted(member)).map(|member| member.id.clone())
     }
 
     fn remove_unhealthy(&mut self, name: &str) {
@@ -51,14 +46,11 @@ impl Cloud {
     /// if there is a hook to run before the reclaim.
     fn remove_rebalanced(&mut self, name: &str) {
         let spec = &self.groups[name].spec;
-        let (desired, hooked) = (
-            spec.desired,
-            spec.hooks_on(Transition::Terminating).next().is_some(),
-        );
+        let (desired, hooked) = (spec.desired, spec.hooks_on(Transition::Terminating).next().is_some());
         let replaced = |cloud: &Self, old: &Instance| {
-            let others = cloud.members(name).filter(|member| {
-                member.lifecycle == Some(Lifecycle::InService) && member.id != old.id
-            });
+            let others = cloud
+                .members(name)
+                .filter(|member| member.lifecycle == Some(Lifecycle::InService) && member.id != old.id);
             others.map(Instance::units).sum::<u32>() >= desired
         };
         while let Some(id) = self.find_live(name, |member| {
@@ -73,14 +65,10 @@ impl Cloud {
 
     fn scale_in(&mut self, name: &str) {
         let now = self.now;
-        let surplus = self
-            .kept_capacity(name)
-            .saturating_sub(self.groups[name].spec.desired);
+        let surplus = self.kept_capacity(name).saturating_sub(self.groups[name].spec.desired);
         let group = self.group_mut(name);
         group.excess.retain(|&until| until > now);
-        group
-            .excess
-            .drain(..group.excess.len().saturating_sub(surplus as usize));
+        group.excess.drain(..group.excess.len().saturating_sub(surplus as usize));
         if let Some(&until) = group.excess.front() {
             group.review_by(until);
         }
@@ -102,24 +90,13 @@ impl Cloud {
         let mut candidates: Vec<_> = self
             .members(name)
             .filter(|member| {
-                member.is_live()
-                    && !member.protected
-                    && !self.at_risk(member)
-                    && member.units() <= unwanted
+                member.is_live() && !member.protected && !self.at_risk(member) && member.units() <= unwanted
             })
-            .map(|member| {
-                (
-                    self.zone_size(name, &member.zone),
-                    member.id.clone(),
-                    member.units(),
-                )
-            })
+            .map(|member| (self.zone_size(name, &member.zone), member.id.clone(), member.units()))
             .collect();
         let fullest = candidates.iter().map(|&(size, ..)| size).max()?;
         candidates.retain(|&(size, ..)| size == fullest);
-        self.rng
-            .choice(candidates)
-            .map(|(_, id, units)| (id, units))
+        self.rng.choice(candidates).map(|(_, id, units)| (id, units))
     }
 
     fn fill(&mut self, name: &str) {
@@ -130,11 +107,8 @@ impl Cloud {
                 self.group_mut(name).review_by(not_before);
                 return;
             }
-            let cause = if self.live_capacity(name) < desired {
-                LaunchCause::Fill
-            } else {
-                LaunchCause::CapacityRebalance
-            };
+            let cause =
+                if self.live_capacity(name) < desired { LaunchCause::Fill } else { LaunchCause::CapacityRebalance };
             if self.launch_anywhere(name, missing, &cause).is_none() {
                 // Time must pass between attempts, whatever the settings.
                 let pause = self.timings.retry.max(jiff::SignedDuration::from_millis(1));

@@ -12,15 +12,9 @@ impl Cloud {
             return Ok(first);
         }
         self.check_interruptible(id)?;
-        let warning = Warning {
-            at,
-            deadline: at + self.timings.warning_notice,
-        };
+        let warning = Warning { at, deadline: at + self.timings.warning_notice };
         self.instance_mut(id).warning = Some(warning);
-        self.note_instance(id, |instance| Event::Warned {
-            instance,
-            deadline: warning.deadline,
-        });
+        self.note_instance(id, |instance| Event::Warned { instance, deadline: warning.deadline });
         Ok(warning)
     }
 
@@ -39,9 +33,7 @@ impl Cloud {
             Some(instance) if instance.market != Market::Spot => {
                 Err(ApiError::Invalid(format!("{id} is not a spot instance")))
             }
-            Some(instance) if instance.is_off() => {
-                Err(ApiError::Invalid(format!("{id} is already terminated")))
-            }
+            Some(instance) if instance.is_off() => Err(ApiError::Invalid(format!("{id} is already terminated"))),
             Some(_) => Ok(()),
         }
     }

@@ -1,99 +1,58 @@
 //! Terminating: the call that names a victim, and an instance's way out of its group.
 
 use crate::{
-    Activity, ActivityStatus, ApiError, Cloud, DesiredCause, Ec2State, Event, Lifecycle,
-    StateReason, TerminationCause, Transition,
+    Activity, ActivityStatus, ApiError, Cloud, DesiredCause, Ec2State, Event, Lifecycle, StateReason, TerminationCause,
+    Transition,
 };
 
 impl Cloud {
     /// TerminateInstanceInAutoScalingGroup. It ignores scale-in protection, and accepts a dead instance
     /// for as long as the group has not noticed.
     pub fn terminate_in_group(&mut self, id: &str, decrement: bool) -> Result<Activity, ApiError> {
-        let member = self
-            .instances
-            .get(id)
-            .filter(|instance| instance.lifecycle.is_some());
+        let member = self.instances.get(id).filter(|instance| instance.lifecycle.is_some());
         let instance = member.ok_or_else(|| ApiError::NotInGroup(id.into()))?;
         let live = instance.is_live();
-        if !live
-            && !self
-                .switches_of(&instance.group)
-                .repeated_terminate_decrements
-        {
+        if !live && !self.switches_of(&instance.group).repeated_terminate_decrements {
             return Err(ApiError::AlreadyTerminating(id.into()));
         }
         let (group, zone) = (instance.group.clone(), instance.zone.clone());
-        let mut why =
-            format!("instance {id} was taken out of service in response to a user request");
+        let mut why = format!("instance {id} was taken out of service in response to a user request");
         if decrement {
             let spec = &self.groups[&group].spec;
-            let lowered = spec
-                .desired
-                .checked_sub(instance.units())
-                .filter(|&to| to >= spec.min);
+            let lowered = spec.desired.checked_sub(instance.units()).filter(|&to| to >= spec.min);
             let to = lowered.ok_or(ApiError::AtMinSize { min: spec.min })?;
             why += &format!(", shrinking the capacity from {} to {to}", spec.desired);
-            self.change_desired(
-                &group,
-                to,
-                DesiredCause::Terminate {
-                    instance: id.into(),
-                },
-            );
+            self.change_desired(&group, to, DesiredCause::Terminate { instance: id.into() });
         }
         why.push('.');
         if live {
             return Ok(self.begin_termination(id, TerminationCause::Requested { decrement }, &why));
         }
-        let mut repeat = self.new_activity(
-            &group,
-            &zone,
-            format!("Terminating EC2 instance: {id}"),
-            &why,
-        );
+        let mut repeat = self.new_activity(&group, &zone, format!("Terminating EC2 instance: {id}"), &why);
         repeat.instance = Some(id.into());
-        self.record(Activity {
-            status: ActivityStatus::Successful,
-            ended_at: Some(self.now),
-            ..repeat.clone()
-        });
+        self.record(Activity { status: ActivityStatus::Successful, ended_at: Some(self.now), ..repeat.clone() });
         Ok(repeat)
     }
 
     /// Stops the machine now, behind its group's back: EC2's TerminateInstances, or a failure.
     pub fn kill(&mut self, id: &str, reason: StateReason) -> Result<(), ApiError> {
-        self.instance(id)
-            .ok_or_else(|| ApiError::NoSuchInstance(id.into()))?;
+        self.instance(id).ok_or_else(|| ApiError::NoSuchInstance(id.into()))?;
         self.power_off(id, reason);
         Ok(())
     }
 
-    pub(crate) fn begin_termination(
-        &mut self,
-        id: &str,
-        cause: TerminationCause,
-        why: &str,
-    ) -> Activity {
+    pub(crate) fn begin_termination(&mut self, id: &str, cause: TerminationCause, why: &str) -> Activity {
         self.end_activity(id, ActivityStatus::Cancelled);
         let instance = self.instance_mut(id);
         instance.actions.clear();
         instance.transition_at = None;
         instance.noticed_at = None;
-        let (group, zone, units) = (
-            instance.group.clone(),
-            instance.zone.clone(),
-            instance.units(),
-        );
+        let (group, zone, units) = (instance.group.clone(), instance.zone.clone(), instance.units());
         if cause == (TerminationCause::Requested { decrement: false }) {
             let excess = &mut self.group_mut(&group).excess;
             excess.drain(..excess.len().min(units as usize));
         }
-        let mut activity = self.new_activity(
-            &group,
-            &zone,
-            format!("Terminating EC2 instance: {id}"),
-            why,
-        );
+        let mut activity = self.new_activity(&group, &zone, format!("Terminating EC2 instance: {id}"), why);
         activity.instance = Some(id.into());
         self.record(activity.clone());
         self.note_instance(id, |instance| Event::Terminating { instance, cause });

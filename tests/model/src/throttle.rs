@@ -14,11 +14,7 @@ impl Throttle {
     /// A full bucket of `burst` tokens that gains `per_second` (at least one) each second.
     pub fn new(burst: u16, per_second: u16) -> Self {
         let refill = SignedDuration::from_secs(1) / i32::from(per_second.max(1));
-        Self {
-            refill,
-            depth: refill * i32::from(burst),
-            full_at: Timestamp::MIN,
-        }
+        Self { refill, depth: refill * i32::from(burst), full_at: Timestamp::MIN }
     }
 
     /// Takes a token if there is one. A refused call costs nothing.

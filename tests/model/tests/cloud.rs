@@ -19,16 +19,8 @@ fn world(spec: GroupSpec) -> (Cloud, Vec<String>) {
 }
 
 fn hooked(transition: Transition, default_result: HookResult) -> GroupSpec {
-    let hook = Hook {
-        name: "h".into(),
-        transition,
-        heartbeat: SignedDuration::from_secs(300),
-        default_result,
-    };
-    GroupSpec {
-        hooks: vec![hook],
-        ..spot()
-    }
+    let hook = Hook { name: "h".into(), transition, heartbeat: SignedDuration::from_secs(300), default_result };
+    GroupSpec { hooks: vec![hook], ..spot() }
 }
 
 fn wait(cloud: &mut Cloud, seconds: i64) {
@@ -41,10 +33,7 @@ fn launch(cloud: &mut Cloud, token: &str) -> Result<LaunchResponse, ApiError> {
 
 /// Desired and live capacity.
 fn sizes(cloud: &Cloud) -> (u32, u32) {
-    (
-        cloud.group("g").unwrap().spec.desired,
-        cloud.live_capacity("g"),
-    )
+    (cloud.group("g").unwrap().spec.desired, cloud.live_capacity("g"))
 }
 
 fn lifecycle(cloud: &Cloud, id: &str) -> Option<Lifecycle> {
@@ -54,11 +43,7 @@ fn lifecycle(cloud: &Cloud, id: &str) -> Option<Lifecycle> {
 fn terminations(cloud: &mut Cloud) -> Vec<(String, TerminationCause)> {
     let log = cloud.drain_log().into_iter();
     log.filter_map(|happening| {
-        if let Event::Terminating { instance, cause } = happening.event {
-            Some((instance, cause))
-        } else {
-            None
-        }
+        if let Event::Terminating { instance, cause } = happening.event { Some((instance, cause)) } else { None }
     })
     .collect()
 }
@@ -67,10 +52,7 @@ fn terminations(cloud: &mut Cloud) -> Vec<(String, TerminationCause)> {
 fn a_launch_is_pending_then_in_service_and_then_nothing_more_happens() {
     let (mut cloud, _) = world(spot());
     let id = launch(&mut cloud, "t").unwrap().instances.remove(0).id;
-    assert_eq!(
-        (lifecycle(&cloud, &id), sizes(&cloud)),
-        (Some(Lifecycle::Pending), (4, 4))
-    );
+    assert_eq!((lifecycle(&cloud, &id), sizes(&cloud)), (Some(Lifecycle::Pending), (4, 4)));
     wait(&mut cloud, 60);
     assert_eq!(lifecycle(&cloud, &id), Some(Lifecycle::InService));
     assert_eq!(cloud.next_change(), None);
@@ -81,10 +63,7 @@ fn a_token_replays_for_eight_hours_and_refuses_other_parameters() {
     let (mut cloud, _) = world(spot());
     let first = launch(&mut cloud, "t");
     assert_eq!(launch(&mut cloud, "t"), first);
-    assert_eq!(
-        cloud.launch_instances(&LaunchRequest::new("g", 1, ZONES[1], "t")),
-        Err(ApiError::TokenMismatch)
-    );
+    assert_eq!(cloud.launch_instances(&LaunchRequest::new("g", 1, ZONES[1], "t")), Err(ApiError::TokenMismatch));
     assert_eq!(sizes(&cloud), (4, 4));
     wait(&mut cloud, 8 * 3600);
     launch(&mut cloud, "t").unwrap();
@@ -95,18 +74,12 @@ fn a_token_replays_for_eight_hours_and_refuses_other_parameters() {
 fn a_shortage_comes_inside_the_response_and_is_replayed_after_it_ends() {
     let (mut cloud, _) = world(spot());
     cloud.set_capacity(Market::Spot, None, false);
-    assert_eq!(
-        launch(&mut cloud, "t").unwrap().errors[0].code,
-        "InsufficientInstanceCapacity"
-    );
+    assert_eq!(launch(&mut cloud, "t").unwrap().errors[0].code, "InsufficientInstanceCapacity");
     cloud.set_capacity(Market::Spot, Some(ZONES[0]), true);
     assert!(launch(&mut cloud, "t").unwrap().instances.is_empty());
     assert_eq!(sizes(&cloud), (3, 3));
     assert_eq!(launch(&mut cloud, "u").unwrap().instances.len(), 1);
-    assert_eq!(
-        cloud.shortage(Market::Spot, ZONES[1]),
-        Some(Shortage::NoCapacity)
-    );
+    assert_eq!(cloud.shortage(Market::Spot, ZONES[1]), Some(Shortage::NoCapacity));
 }
 
 #[test]
@@ -114,14 +87,8 @@ fn a_partial_launch_leaves_the_rest_to_the_group_only_if_asked() {
     for (retry_in_background, desired) in [(false, 4), (true, 5)] {
         let (mut cloud, _) = world(spot());
         cloud.set_shortage(Market::Spot, None, Shortage::Quota, 1);
-        let request = LaunchRequest {
-            retry_in_background,
-            ..LaunchRequest::new("g", 2, ZONES[0], "t")
-        };
-        assert_eq!(
-            cloud.launch_instances(&request).unwrap().errors[0].code,
-            "MaxSpotInstanceCountExceeded"
-        );
+        let request = LaunchRequest { retry_in_background, ..LaunchRequest::new("g", 2, ZONES[0], "t") };
+        assert_eq!(cloud.launch_instances(&request).unwrap().errors[0].code, "MaxSpotInstanceCountExceeded");
         assert_eq!(sizes(&cloud), (desired, 4));
     }
 }
@@ -129,42 +96,21 @@ fn a_partial_launch_leaves_the_rest_to_the_group_only_if_asked() {
 #[test]
 fn unsupported_groups_refuse_launch_instances() {
     for spec in [
-        GroupSpec {
-            warm_pool: true,
-            ..spot()
-        },
-        GroupSpec {
-            source: LaunchSource::Configuration("c".into()),
-            ..spot()
-        },
-        GroupSpec {
-            purchase: Purchase::Mixed {
-                on_demand_base: 1,
-                on_demand_percent: 0,
-            },
-            ..spot()
-        },
+        GroupSpec { warm_pool: true, ..spot() },
+        GroupSpec { source: LaunchSource::Configuration("c".into()), ..spot() },
+        GroupSpec { purchase: Purchase::Mixed { on_demand_base: 1, on_demand_percent: 0 }, ..spot() },
         spot().managed("demo", "workers"),
     ] {
         let (mut cloud, _) = world(spec);
         cloud.switches.managed_groups_accept_launch = false;
-        assert!(matches!(
-            launch(&mut cloud, "t"),
-            Err(ApiError::LaunchUnsupported(_))
-        ));
+        assert!(matches!(launch(&mut cloud, "t"), Err(ApiError::LaunchUnsupported(_))));
     }
 }
 
 #[test]
 fn max_size_limits_launch_instances_by_the_switch() {
     let (mut cloud, _) = world(spot().sized(1, 3, 3));
-    assert_eq!(
-        launch(&mut cloud, "t"),
-        Err(ApiError::LaunchAboveMax {
-            requested: 1,
-            max: 3
-        })
-    );
+    assert_eq!(launch(&mut cloud, "t"), Err(ApiError::LaunchAboveMax { requested: 1, max: 3 }));
     cloud.switches.launch_respects_max_size = false;
     launch(&mut cloud, "t").unwrap();
     assert_eq!(sizes(&cloud), (4, 4));
@@ -186,22 +132,14 @@ fn a_launch_that_leaves_desired_alone_is_tolerated_for_five_minutes() {
 
 #[test]
 fn unfilled_capacity_is_retried_until_it_fills() {
-    let (mut cloud, _) = world(GroupSpec {
-        zones: vec![ZONES[0].into()],
-        ..spot()
-    });
+    let (mut cloud, _) = world(GroupSpec { zones: vec![ZONES[0].into()], ..spot() });
     cloud.set_capacity(Market::Spot, None, false);
     cloud.set_desired_capacity("g", 4).unwrap();
     wait(&mut cloud, 135);
-    let failures: Vec<_> = cloud
-        .activities("g")
-        .iter()
-        .filter_map(|activity| activity.status_message.clone())
-        .collect();
+    let failures: Vec<_> =
+        cloud.activities("g").iter().filter_map(|activity| activity.status_message.clone()).collect();
     assert_eq!(failures.len(), 3);
-    assert!(
-        failures[0].starts_with("Could not launch Spot Instances. InsufficientInstanceCapacity - ")
-    );
+    assert!(failures[0].starts_with("Could not launch Spot Instances. InsufficientInstanceCapacity - "));
     cloud.set_capacity(Market::Spot, None, true);
     wait(&mut cloud, 60);
     assert_eq!(sizes(&cloud), (4, 4));
@@ -210,15 +148,11 @@ fn unfilled_capacity_is_retried_until_it_fills() {
 #[test]
 fn suspended_launch_starts_nothing_until_resumed() {
     let (mut cloud, _) = world(spot());
-    cloud
-        .update_group("g", |spec| spec.suspended.extend(["Launch".into()]))
-        .unwrap();
+    cloud.update_group("g", |spec| spec.suspended.extend(["Launch".into()])).unwrap();
     cloud.set_desired_capacity("g", 4).unwrap();
     wait(&mut cloud, 600);
     assert_eq!(sizes(&cloud), (4, 3));
-    cloud
-        .update_group("g", |spec| spec.suspended.clear())
-        .unwrap();
+    cloud.update_group("g", |spec| spec.suspended.clear()).unwrap();
     wait(&mut cloud, 10);
     assert_eq!(sizes(&cloud), (4, 4));
 }
@@ -228,16 +162,10 @@ fn lowering_desired_takes_any_instance_that_is_not_protected() {
     let mut victims = std::collections::BTreeSet::new();
     for seed in 0..20 {
         let (mut cloud, ids) = seeded(seed, spot());
-        cloud
-            .set_instance_protection("g", &[&ids[0]], true)
-            .unwrap();
+        cloud.set_instance_protection("g", &[&ids[0]], true).unwrap();
         cloud.set_desired_capacity("g", 2).unwrap();
         wait(&mut cloud, 60);
-        victims.extend(
-            terminations(&mut cloud)
-                .iter()
-                .map(|(victim, _)| ids.iter().position(|id| id == victim)),
-        );
+        victims.extend(terminations(&mut cloud).iter().map(|(victim, _)| ids.iter().position(|id| id == victim)));
     }
     assert_eq!(Vec::from_iter(victims), [Some(1), Some(2)]);
 }
@@ -246,37 +174,19 @@ fn lowering_desired_takes_any_instance_that_is_not_protected() {
 fn terminating_by_id_shrinks_only_with_a_decrement_and_not_below_min_size() {
     let (mut cloud, ids) = world(spot().sized(2, 3, 5));
     let cause = cloud.terminate_in_group(&ids[0], true).unwrap().cause;
-    assert!(
-        cause.ends_with("in response to a user request, shrinking the capacity from 3 to 2."),
-        "{cause}"
-    );
-    assert_eq!(
-        cloud.terminate_in_group(&ids[1], true),
-        Err(ApiError::AtMinSize { min: 2 })
-    );
-    assert!(
-        !cloud
-            .terminate_in_group(&ids[1], false)
-            .unwrap()
-            .cause
-            .contains("shrinking")
-    );
+    assert!(cause.ends_with("in response to a user request, shrinking the capacity from 3 to 2."), "{cause}");
+    assert_eq!(cloud.terminate_in_group(&ids[1], true), Err(ApiError::AtMinSize { min: 2 }));
+    assert!(!cloud.terminate_in_group(&ids[1], false).unwrap().cause.contains("shrinking"));
     wait(&mut cloud, 60);
     assert_eq!(sizes(&cloud), (2, 2));
-    assert_eq!(
-        cloud.terminate_in_group(&ids[0], false),
-        Err(ApiError::NotInGroup(ids[0].clone()))
-    );
+    assert_eq!(cloud.terminate_in_group(&ids[0], false), Err(ApiError::NotInGroup(ids[0].clone())));
 }
 
 #[test]
 fn a_repeated_termination_follows_the_switch() {
     let (mut cloud, ids) = world(spot());
     cloud.terminate_in_group(&ids[0], true).unwrap();
-    assert!(matches!(
-        cloud.terminate_in_group(&ids[0], true),
-        Err(ApiError::AlreadyTerminating(_))
-    ));
+    assert!(matches!(cloud.terminate_in_group(&ids[0], true), Err(ApiError::AlreadyTerminating(_))));
     cloud.switches.repeated_terminate_decrements = true;
     cloud.terminate_in_group(&ids[0], true).unwrap();
     assert_eq!(sizes(&cloud), (1, 2));
@@ -284,10 +194,8 @@ fn a_repeated_termination_follows_the_switch() {
 
 #[test]
 fn sizes_are_in_weight_units_and_can_overshoot() {
-    let (mut cloud, ids) = world(GroupSpec {
-        instance_types: vec![InstanceType::new("m5.2xlarge", Some(2))],
-        ..spot()
-    });
+    let (mut cloud, ids) =
+        world(GroupSpec { instance_types: vec![InstanceType::new("m5.2xlarge", Some(2))], ..spot() });
     wait(&mut cloud, 60);
     assert_eq!(sizes(&cloud), (3, 4));
     cloud.terminate_in_group(&ids[0], true).unwrap();
@@ -299,21 +207,12 @@ fn a_reclaim_is_noticed_late_and_forgotten_after_an_hour() {
     let (mut cloud, ids) = world(spot());
     cloud.warn(&ids[0], cloud.now()).unwrap();
     wait(&mut cloud, 119);
-    assert_eq!(
-        cloud.instance(&ids[0]).unwrap().spot_status().unwrap().0,
-        "marked-for-termination"
-    );
+    assert_eq!(cloud.instance(&ids[0]).unwrap().spot_status().unwrap().0, "marked-for-termination");
     wait(&mut cloud, 1);
     let dead = cloud.instance(&ids[0]).unwrap();
-    assert_eq!(
-        (dead.state_reason, dead.lifecycle),
-        (Some(StateReason::SpotReclaim), Some(Lifecycle::InService))
-    );
+    assert_eq!((dead.state_reason, dead.lifecycle), (Some(StateReason::SpotReclaim), Some(Lifecycle::InService)));
     wait(&mut cloud, 60);
-    assert_eq!(
-        terminations(&mut cloud),
-        [(ids[0].clone(), TerminationCause::HealthCheck)]
-    );
+    assert_eq!(terminations(&mut cloud), [(ids[0].clone(), TerminationCause::HealthCheck)]);
     assert_eq!(sizes(&cloud), (3, 3));
     wait(&mut cloud, 3540);
     assert!(cloud.instance(&ids[0]).is_none());
@@ -321,21 +220,12 @@ fn a_reclaim_is_noticed_late_and_forgotten_after_an_hour() {
 
 #[test]
 fn capacity_rebalancing_launches_first_even_above_max_size() {
-    let (mut cloud, ids) = world(GroupSpec {
-        capacity_rebalance: true,
-        ..spot().sized(3, 3, 3)
-    });
+    let (mut cloud, ids) = world(GroupSpec { capacity_rebalance: true, ..spot().sized(3, 3, 3) });
     cloud.recommend_rebalance(&ids[0]).unwrap();
     wait(&mut cloud, 15);
-    assert_eq!(
-        (sizes(&cloud), lifecycle(&cloud, &ids[0])),
-        ((3, 4), Some(Lifecycle::InService))
-    );
+    assert_eq!((sizes(&cloud), lifecycle(&cloud, &ids[0])), ((3, 4), Some(Lifecycle::InService)));
     wait(&mut cloud, 120);
-    assert_eq!(
-        terminations(&mut cloud),
-        [(ids[0].clone(), TerminationCause::CapacityRebalance)]
-    );
+    assert_eq!(terminations(&mut cloud), [(ids[0].clone(), TerminationCause::CapacityRebalance)]);
     assert_eq!(sizes(&cloud), (3, 3));
 }
 
@@ -349,14 +239,8 @@ fn a_terminate_hook_holds_until_its_heartbeats_stop() {
     wait(&mut cloud, 299);
     assert_eq!(cloud.instance(&ids[0]).unwrap().state, Ec2State::Running);
     wait(&mut cloud, 1);
-    assert_eq!(
-        lifecycle(&cloud, &ids[0]),
-        Some(Lifecycle::TerminatingProceed)
-    );
-    assert!(matches!(
-        cloud.record_heartbeat("g", "h", action),
-        Err(ApiError::NoLifecycleAction(_))
-    ));
+    assert_eq!(lifecycle(&cloud, &ids[0]), Some(Lifecycle::TerminatingProceed));
+    assert!(matches!(cloud.record_heartbeat("g", "h", action), Err(ApiError::NoLifecycleAction(_))));
 }
 
 #[test]
@@ -371,19 +255,13 @@ fn a_hook_does_not_delay_a_reclaim() {
 #[test]
 fn a_launch_hook_admits_on_completion_and_abandons_on_timeout() {
     let (mut cloud, _) = world(hooked(Transition::Launching, HookResult::Abandon));
-    let [kept, left] =
-        ["t", "u"].map(|token| launch(&mut cloud, token).unwrap().instances.remove(0).id);
+    let [kept, left] = ["t", "u"].map(|token| launch(&mut cloud, token).unwrap().instances.remove(0).id);
     wait(&mut cloud, 30);
     let token = cloud.instance(&kept).unwrap().actions[0].token.clone();
-    cloud
-        .complete_lifecycle_action("g", "h", ActionRef::Token(&token), HookResult::Continue)
-        .unwrap();
+    cloud.complete_lifecycle_action("g", "h", ActionRef::Token(&token), HookResult::Continue).unwrap();
     wait(&mut cloud, 300);
     assert_eq!(lifecycle(&cloud, &kept), Some(Lifecycle::InService));
-    assert_eq!(
-        terminations(&mut cloud),
-        [(left, TerminationCause::LaunchAbandoned)]
-    );
+    assert_eq!(terminations(&mut cloud), [(left, TerminationCause::LaunchAbandoned)]);
 }
 
 #[test]
@@ -410,30 +288,16 @@ fn the_size_of_the_steps_does_not_change_the_history() {
 #[test]
 fn a_throttle_admits_its_burst_and_then_its_rate() {
     let mut throttle = Throttle::new(5, 2);
-    let mut admitted = |second| {
-        (0..10)
-            .filter(|_| throttle.admit(Timestamp::from_second(second).unwrap()))
-            .count()
-    };
+    let mut admitted = |second| (0..10).filter(|_| throttle.admit(Timestamp::from_second(second).unwrap())).count();
     assert_eq!([admitted(0), admitted(1), admitted(100)], [5, 2, 5]);
 }
 
 #[test]
 fn a_group_can_have_a_shortage_and_switches_of_its_own() {
-    let switches = Some(Switches {
-        launch_raises_desired: false,
-        ..Switches::default()
-    });
+    let switches = Some(Switches { launch_raises_desired: false, ..Switches::default() });
     let (mut cloud, _) = world(GroupSpec { switches, ..spot() });
     launch(&mut cloud, "t").unwrap();
-    cloud
-        .update_group("g", |spec| {
-            spec.sold_out.extend([(Market::Spot, ZONES[0].into())])
-        })
-        .unwrap();
+    cloud.update_group("g", |spec| spec.sold_out.extend([(Market::Spot, ZONES[0].into())])).unwrap();
     assert_eq!(launch(&mut cloud, "u").unwrap().errors.len(), 1);
-    assert_eq!(
-        (sizes(&cloud), cloud.shortage(Market::Spot, ZONES[0])),
-        ((3, 4), None)
-    );
+    assert_eq!((sizes(&cloud), cloud.shortage(Market::Spot, ZONES[0])), ((3, 4), None));
 }

@@ -1,0 +1,118 @@
+//! Runs and readies the pods on our Nodes, and finishes their deletion.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions, WatchEvent, WatchParams};
+use kube::{Api, ResourceExt};
+use serde_json::{Value, json};
+
+use super::{Kubelets, RETRY_PAUSE, done_despite};
+use crate::world::NodeState;
+
+/// `"false"` keeps a running pod unready.
+const READY: &str = "testbed.bailiff.dev/ready";
+/// How long the pod takes to stop, if its grace period allows.
+const STOP_SECONDS: &str = "testbed.bailiff.dev/stop-seconds";
+const USUAL_STOP: Duration = Duration::from_millis(500);
+
+pub(super) async fn follow_pods(kubelets: Arc<Kubelets>) {
+    let mut failing = false;
+    loop {
+        let result = watch(&kubelets).await;
+        if let Err(error) = &result
+            && !failing
+        {
+            tracing::warn!("can't yet watch pods: {error}");
+        }
+        failing = result.is_err();
+        tokio::time::sleep(RETRY_PAUSE).await;
+    }
+}
+
+async fn watch(kubelets: &Arc<Kubelets>) -> kube::Result<()> {
+    // Version 0 replays every existing pod first, so a new watch makes up for whatever the last one missed.
+    let pods = Api::<Pod>::all(kubelets.client.clone());
+    let mut events = std::pin::pin!(pods.watch(&WatchParams::default().fields("spec.nodeName!="), "0").await?);
+    while let Some(event) = events.try_next().await? {
+        if let WatchEvent::Added(pod) | WatchEvent::Modified(pod) = event {
+            tokio::spawn(tend(kubelets.clone(), pod));
+        }
+    }
+    Ok(())
+}
+
+async fn tend(kubelets: Arc<Kubelets>, pod: Pod) {
+    let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref());
+    let Some(state) = node.and_then(|name| kubelets.app.world().nodes.get(name).copied()) else {
+        return;
+    };
+    let machine_is_on = matches!(state, NodeState::Registering | NodeState::Ready);
+    if machine_is_on && pod.metadata.deletion_timestamp.is_none() {
+        if let Some(status) = next_status(&pod) {
+            kubelets.persist("start a pod", || report(&kubelets, &pod, &status)).await;
+        }
+    } else if pod.metadata.deletion_grace_period_seconds != Some(0) {
+        if machine_is_on {
+            tokio::time::sleep(time_to_stop(&pod)).await;
+        }
+        kubelets.persist("delete a pod", || finish_deletion(&kubelets, &pod)).await;
+    }
+}
+
+fn time_to_stop(pod: &Pod) -> Duration {
+    let asked = pod.annotations().get(STOP_SECONDS).and_then(|seconds| seconds.parse().ok());
+    let grace = pod.metadata.deletion_grace_period_seconds.unwrap_or(0).unsigned_abs();
+    asked.map_or(USUAL_STOP, Duration::from_secs).min(Duration::from_secs(grace))
+}
+
+/// The status to report, unless the pod has it already or has finished.
+fn next_status(pod: &Pod) -> Option<Value> {
+    let ready = pod.annotations().get(READY).is_none_or(|value| value != "false");
+    let readiness = if ready { "True" } else { "False" };
+    let status = pod.status.as_ref()?;
+    let as_wanted =
+        status.conditions.iter().flatten().any(|condition| condition.type_ == "Ready" && condition.status == readiness);
+    match status.phase.as_deref() {
+        Some("Succeeded" | "Failed") => return None,
+        Some("Running") if as_wanted => return None,
+        _ => {}
+    }
+    let now = json!(format!("{:.0}", Timestamp::now()));
+    let started = status.start_time.as_ref().map_or(now.clone(), |time| json!(time));
+    let conditions = [("Initialized", "True"), ("ContainersReady", readiness), ("Ready", readiness)]
+        .map(|(kind, status)| json!({"type": kind, "status": status, "lastTransitionTime": now}));
+    let containers = pod.spec.iter().flat_map(|spec| &spec.containers).map(|container| {
+        json!({
+            "name": container.name,
+            "image": container.image,
+            "imageID": "",
+            "ready": ready,
+            "started": true,
+            "restartCount": 0,
+            "state": {"running": {"startedAt": started}},
+        })
+    });
+    Some(
+        json!({"phase": "Running", "startTime": started, "conditions": conditions, "containerStatuses": Vec::from_iter(containers)}),
+    )
+}
+
+fn api(kubelets: &Kubelets, pod: &Pod) -> Api<Pod> {
+    Api::namespaced(kubelets.client.clone(), &pod.namespace().unwrap_or_default())
+}
+
+async fn report(kubelets: &Kubelets, pod: &Pod, status: &Value) -> kube::Result<()> {
+    // A conflict means that the pod has changed, and the watch will bring it again.
+    let patch = Patch::Strategic(json!({"metadata": {"resourceVersion": pod.resource_version()}, "status": status}));
+    done_despite(&[404, 409], api(kubelets, pod).patch_status(&pod.name_any(), &PatchParams::default(), &patch).await)
+}
+
+pub(super) async fn finish_deletion(kubelets: &Kubelets, pod: &Pod) -> kube::Result<()> {
+    let now =
+        DeleteParams::default().grace_period(0).preconditions(Preconditions { uid: pod.uid(), resource_version: None });
+    done_despite(&[404, 409], api(kubelets, pod).delete(&pod.name_any(), &now).await)
+}
