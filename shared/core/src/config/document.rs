@@ -1,0 +1,100 @@
+//! YAML as a tree of text that keeps repeated keys, so that every fault can be reported at once.
+
+use crate::text;
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
+use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
+use std::fmt;
+
+#[derive(Debug)]
+pub enum Tree {
+    Empty,
+    Scalar(String),
+    List,
+    Map(Vec<(String, Tree)>),
+}
+
+impl Tree {
+    pub fn parse(document: &str) -> Result<Self, String> {
+        let options = serde_saphyr::options! {
+            duplicate_keys: DuplicateKeyPolicy::PassThrough,
+            non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+            leading_zero_numbers_as_strings: true,
+            strict_booleans: true,
+            with_snippet: false,
+            // Aliases could otherwise blow a few lines up to more than a function's memory.
+            alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: 20_000 },
+        };
+        let document = document.strip_prefix('\u{feff}').unwrap_or(document);
+        let mut trees: Vec<Self> = serde_saphyr::from_multiple_with_options(document, options)
+            .map_err(|error| format!("not valid YAML: {}", text::short(&error.to_string(), 300)))?;
+        trees.retain(|tree| !matches!(tree, Self::Empty));
+        match trees.len() {
+            0 | 1 => Ok(trees.pop().unwrap_or(Self::Empty)),
+            count => Err(format!("there are {count} YAML documents: remove the --- lines and merge them")),
+        }
+    }
+}
+
+/// How an error names the value.
+impl fmt::Display for Tree {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Empty => f.write_str("no value"),
+            Self::Scalar(value) => f.write_str(&text::quoted(value)),
+            Self::List => f.write_str("a list"),
+            Self::Map(_) => f.write_str("a mapping"),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Tree {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Builder)
+    }
+}
+
+struct Builder;
+
+macro_rules! scalars {
+    ($($method:ident($type:ty)),*) => {
+        $(fn $method<E: de::Error>(self, value: $type) -> Result<Tree, E> {
+            Ok(Tree::Scalar(value.to_string()))
+        })*
+    };
+}
+
+impl<'de> de::Visitor<'de> for Builder {
+    type Value = Tree;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("plain YAML, without tags")
+    }
+
+    scalars!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_i128(i128), visit_u128(u128), visit_str(&str));
+
+    /// Keeps the point, so that `1.0` can't pass for the whole number 1.
+    fn visit_f64<E: de::Error>(self, value: f64) -> Result<Tree, E> {
+        Ok(Tree::Scalar(format!("{value:?}")))
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<Tree, E> {
+        Ok(Tree::Empty)
+    }
+
+    fn visit_none<E: de::Error>(self) -> Result<Tree, E> {
+        Ok(Tree::Empty)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Tree, A::Error> {
+        while items.next_element::<Tree>()?.is_some() {}
+        Ok(Tree::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Tree, A::Error> {
+        let mut entries = Vec::new();
+        while let Some(entry) = map.next_entry()? {
+            entries.push(entry);
+        }
+        Ok(Tree::Map(entries))
+    }
+}

@@ -1,0 +1,40 @@
+//! The configuration document, and the settings that it yields.
+
+mod document;
+mod duration;
+mod keys;
+mod parse;
+mod spot;
+mod window;
+
+pub use duration::{DurationError, format_duration, parse_duration};
+pub use spot::{Mode, SpotSettings, Window};
+
+use crate::ids::{ClusterName, GroupName};
+use std::collections::BTreeMap;
+
+/// What an advanced SSM parameter holds.
+pub const MAX_BYTES: usize = 8192;
+
+/// The name of the SSM parameter that holds a cluster's document.
+pub fn parameter_name(cluster: &ClusterName) -> String {
+    format!("/bailiff/{cluster}/config")
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Config {
+    pub spot: SpotSettings,
+    /// The settings of groups that differ, with `spot` already filled in.
+    pub spot_groups: BTreeMap<GroupName, SpotSettings>,
+}
+
+/// Every fault of a document. Each names the key, the value and the fix.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{}", .0.join("\n"))]
+pub struct ConfigError(pub Vec<String>);
+
+impl Config {
+    pub fn spot_for(&self, group: &GroupName) -> &SpotSettings {
+        self.spot_groups.get(group).unwrap_or(&self.spot)
+    }
+}
