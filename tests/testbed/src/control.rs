@@ -83,7 +83,10 @@ fn set_capacity(cloud: &mut Cloud, market: Market, capacity: &Capacity) -> Resul
         None => cloud.zones().to_vec(),
         Some(zone) if cloud.zones().contains(zone) => vec![zone.clone()],
         Some(zone) => {
-            return Err(Failure::BadInput(format!("there is no zone {zone:?}; there are {}", cloud.zones().join(", "))));
+            return Err(Failure::BadInput(format!(
+                "there is no zone {zone:?}; there are {}",
+                cloud.zones().join(", ")
+            )));
         }
     };
     let on = capacity.state == Toggle::On;

@@ -36,7 +36,12 @@ pub fn local_url(text: &str) -> Result<Url, String> {
 
 pub fn local_client() -> Result<reqwest::Client> {
     // It speaks only plain HTTP, and must also start on a machine with no root certificates.
-    let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]).redirect(reqwest::redirect::Policy::none());
+    let tls =
+        rustls::ClientConfig::builder().with_root_certificates(rustls::RootCertStore::empty()).with_no_client_auth();
+    let builder = reqwest::Client::builder()
+        .no_proxy()
+        .tls_backend_preconfigured(tls)
+        .redirect(reqwest::redirect::Policy::none());
     // A kept connection can be closed by the other end just as a request that must not be repeated goes out.
     builder.pool_max_idle_per_host(0).build().context("can't make an HTTP client")
 }

@@ -47,8 +47,6 @@ enum Mode {
 #[tokio::main]
 async fn main() -> ExitCode {
     let cli = Cli::parse();
-    // This fails only if a provider is already installed, which serves as well.
-    let _ = rustls::crypto::ring::default_provider().install_default();
     let result = match cli.mode {
         Mode::Serve(settings) => server::serve(settings).await,
         Mode::Control(command) => client::run(cli.url.as_deref(), &command, cli.output).await,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{DeleteParams, Patch, PatchParams, Preconditions, WatchEvent, WatchParams};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions, WatchEvent, WatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
@@ -18,6 +18,7 @@ const READY: &str = "testbed.bailiff.dev/ready";
 /// How long the pod takes to stop, if its grace period allows.
 const STOP_SECONDS: &str = "testbed.bailiff.dev/stop-seconds";
 const USUAL_STOP: Duration = Duration::from_millis(500);
+const BOUND: &str = "spec.nodeName!=";
 
 pub(super) async fn follow_pods(kubelets: Arc<Kubelets>) {
     let mut failing = false;
@@ -34,12 +35,19 @@ pub(super) async fn follow_pods(kubelets: Arc<Kubelets>) {
 }
 
 async fn watch(kubelets: &Arc<Kubelets>) -> kube::Result<()> {
-    // Version 0 replays every existing pod first, so a new watch makes up for whatever the last one missed.
+    // Listing first makes up for whatever the last watch missed.
     let pods = Api::<Pod>::all(kubelets.client.clone());
-    let mut events = std::pin::pin!(pods.watch(&WatchParams::default().fields("spec.nodeName!="), "0").await?);
+    let listed = pods.list(&ListParams::default().fields(BOUND)).await?;
+    let version = listed.metadata.resource_version.unwrap_or_default();
+    for pod in listed.items {
+        tokio::spawn(tend(kubelets.clone(), pod));
+    }
+    let mut events = std::pin::pin!(pods.watch(&WatchParams::default().fields(BOUND), &version).await?);
     while let Some(event) = events.try_next().await? {
-        if let WatchEvent::Added(pod) | WatchEvent::Modified(pod) = event {
-            tokio::spawn(tend(kubelets.clone(), pod));
+        match event {
+            WatchEvent::Added(pod) | WatchEvent::Modified(pod) => drop(tokio::spawn(tend(kubelets.clone(), pod))),
+            WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
+            WatchEvent::Deleted(_) | WatchEvent::Bookmark(_) => {}
         }
     }
     Ok(())
