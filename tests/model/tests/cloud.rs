@@ -301,3 +301,41 @@ fn a_group_can_have_a_shortage_and_switches_of_its_own() {
     assert_eq!(launch(&mut cloud, "u").unwrap().errors.len(), 1);
     assert_eq!((sizes(&cloud), cloud.shortage(Market::Spot, ZONES[0])), ((3, 4), None));
 }
+
+#[test]
+fn after_any_calls_a_group_settles_at_its_desired_capacity() {
+    for seed in 0..300 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut spec = match rng.u8(..3) {
+            0 => hooked(Transition::Launching, HookResult::Continue),
+            1 => hooked(Transition::Terminating, HookResult::Abandon),
+            _ => spot(),
+        };
+        spec.capacity_rebalance = rng.bool();
+        let (mut cloud, _) = seeded(seed, spec);
+        cloud.switches.launch_raises_desired = rng.bool();
+        cloud.switches.launch_respects_max_size = rng.bool();
+        cloud.switches.repeated_terminate_decrements = rng.bool();
+        for step in 0..40 {
+            let ids: Vec<_> = cloud.instances().map(|instance| instance.id.clone()).collect();
+            let id = rng.choice(ids).unwrap_or_default();
+            // Refusals are part of the history.
+            match rng.u8(..7) {
+                0 => drop(launch(&mut cloud, &step.to_string())),
+                1 => drop(cloud.terminate_in_group(&id, rng.bool())),
+                2 => drop(cloud.set_desired_capacity("g", rng.u32(..7))),
+                3 => drop(cloud.warn(&id, cloud.now() - SignedDuration::from_secs(rng.i64(0..150)))),
+                4 => drop(cloud.recommend_rebalance(&id)),
+                5 => drop(cloud.kill(&id, StateReason::InternalError)),
+                _ => cloud.set_capacity(Market::Spot, rng.choice(ZONES), rng.bool()),
+            }
+            wait(&mut cloud, rng.i64(0..40));
+        }
+        cloud.set_capacity(Market::Spot, None, true);
+        wait(&mut cloud, 3 * 3600);
+        let (desired, live) = sizes(&cloud);
+        assert_eq!((live, cloud.next_change()), (desired, None), "seed {seed}");
+        assert!(cloud.instances().all(|instance| instance.state == Ec2State::Running), "seed {seed}");
+        assert!(cloud.activities("g").iter().all(|activity| activity.ended_at.is_some()), "seed {seed}");
+    }
+}

@@ -36,6 +36,7 @@ pub fn local_url(text: &str) -> Result<Url, String> {
 
 pub fn local_client() -> Result<reqwest::Client> {
     // It speaks only plain HTTP, and must also start on a machine with no root certificates.
+    #[expect(deprecated, reason = "rustls deprecates ring for lacking post-quantum algorithms, and no TLS is used")]
     let tls =
         rustls::ClientConfig::builder().with_root_certificates(rustls::RootCertStore::empty()).with_no_client_auth();
     let builder = reqwest::Client::builder()
