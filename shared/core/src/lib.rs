@@ -1,0 +1,14 @@
+//! Bailiff's types and decisions. Nothing here does I/O: time and randomness are arguments.
+
+pub mod cluster;
+pub mod config;
+pub mod drain;
+pub mod fleet;
+pub mod gate;
+pub mod ids;
+pub mod limits;
+pub mod quantity;
+pub mod reason;
+pub mod spot;
+pub mod store;
+pub mod text;

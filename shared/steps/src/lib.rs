@@ -1,0 +1,106 @@
+//! Bailiff's steps, over ports. Each may run twice, at the same time as itself, or die after any call.
+
+mod control;
+mod drain;
+mod groups;
+mod lookup;
+pub mod operator;
+pub mod ports;
+mod spot;
+mod table;
+
+use bailiff_core::{
+    ids::{ExecutionName, NodeName},
+    store::Key,
+};
+use ports::{PortError, Ports};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+#[derive(Debug, thiserror::Error)]
+pub enum StepError {
+    #[error(transparent)]
+    Port(#[from] PortError),
+    #[error("the payload is not one that this function takes: {0}")]
+    BadPayload(String),
+}
+
+impl StepError {
+    /// The name that a state machine's Retry matches on.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Port(PortError::Throttled(_)) => "Bailiff.Throttled",
+            Self::Port(PortError::Conflict) => "Bailiff.Conflict",
+            Self::Port(PortError::Unavailable(_)) => "Bailiff.Unavailable",
+            Self::Port(PortError::Refused(_)) => "Bailiff.Refused",
+            Self::Port(PortError::Unreadable(_)) => "Bailiff.Unreadable",
+            Self::BadPayload(_) => "Bailiff.BadPayload",
+        }
+    }
+}
+
+impl From<serde_json::Error> for StepError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::BadPayload(error.to_string())
+    }
+}
+
+/// What a Task sends.
+#[derive(Deserialize)]
+struct Payload {
+    step: String,
+    execution: ExecutionName,
+    input: Value,
+}
+
+fn is_self_check(payload: &Value) -> bool {
+    payload["step"] == "SelfCheck"
+}
+
+/// The function that changes groups.
+pub async fn capacity(ports: Ports<'_>, payload: Value) -> Result<Value, StepError> {
+    if is_self_check(&payload) {
+        ports.fleet.groups(ports.cluster).await?;
+        reach_cluster(ports).await?;
+        return reach_table(ports).await;
+    }
+    let Payload { step, execution, input } = serde_json::from_value(payload)?;
+    let output = match step.as_str() {
+        "ClaimInstance" => spot::admit::claim_instance(ports, &execution, input).await?,
+        step => spot::advance::advance(ports, step, &execution, spot::cursor(input)?).await?,
+    };
+    Ok(serde_json::to_value(output)?)
+}
+
+/// The function that removes pods.
+pub async fn drain(ports: Ports<'_>, payload: Value) -> Result<Value, StepError> {
+    if is_self_check(&payload) {
+        reach_cluster(ports).await?;
+        return reach_table(ports).await;
+    }
+    let Payload { step, execution, input } = serde_json::from_value(payload)?;
+    if step != "DrainNode" {
+        return Err(StepError::BadPayload(format!("it has no step {step:?}")));
+    }
+    Ok(serde_json::to_value(spot::draining::drain_node(ports, &execution, spot::cursor(input)?).await?)?)
+}
+
+/// The function that runs each minute.
+pub async fn sweeper(ports: Ports<'_>, payload: Value) -> Result<Value, StepError> {
+    if is_self_check(&payload) {
+        ports.fleet.groups(ports.cluster).await?;
+        return reach_table(ports).await;
+    }
+    Ok(serde_json::to_value(spot::sweeper::sweep(ports).await?)?)
+}
+
+/// "Not found" is answer enough: it takes the endpoint, the token and RBAC to get that far.
+async fn reach_cluster(ports: Ports<'_>) -> Result<(), PortError> {
+    ports.nodes.get(&NodeName::new("bailiff-self-check")).await.map(drop)
+}
+
+async fn reach_table(ports: Ports<'_>) -> Result<Value, StepError> {
+    ports.store.get(&Key::config()).await?;
+    ports.config.read().await?;
+    Ok(json!({ "outcome": "healthy", "reason": "it reaches every service that it uses" }))
+}

@@ -141,10 +141,7 @@ impl Key {
 
     fn value(&self, settings: &mut SpotSettings) -> Value {
         match self.field {
-            Field::Mode => json!(match settings.mode {
-                Mode::Observe => "observe",
-                Mode::Enforce => "enforce",
-            }),
+            Field::Mode => json!(settings.mode.name()),
             Field::Window => json!(settings.return_window.as_ref().map_or("always".to_owned(), Window::to_string)),
             Field::Duration(place, ..) => json!(format_duration(*place(settings))),
             Field::Count(place, ..) | Field::Percent(place) => json!(*place(settings)),

@@ -9,6 +9,15 @@ pub enum Mode {
     Enforce,
 }
 
+impl Mode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Observe => "observe",
+            Self::Enforce => "enforce",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct SpotSettings {
     pub mode: Mode,

@@ -1,0 +1,218 @@
+//! Whether the pods of some nodes would fit on the rest of the cluster.
+//!
+//! It checks what the scheduler must honour about a pod and a node: free resources, taints, selectors,
+//! required node affinity and volume affinity. It knows nothing of rules between pods.
+
+use crate::{
+    cluster::{Node, Pod, Requirement, Resources, Taint, Term, Toleration},
+    ids::NodeName,
+    reason::Reason,
+};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+const ONE_POD: (&str, i64) = ("pods", 1000);
+const MEASURED: [&str; 2] = ["cpu", "memory"];
+
+/// A pod that needs a new place.
+#[derive(Clone, Debug)]
+pub struct Mover {
+    pub pod: Pod,
+    /// For each of its volumes, the terms of which one must hold.
+    pub volumes: Vec<Vec<Term>>,
+}
+
+/// The room on the nodes that stay. Memory follows nodes and movers, not the cluster's pods.
+pub struct Room {
+    hosts: Vec<Host>,
+    index: BTreeMap<NodeName, usize>,
+    leaving: BTreeSet<NodeName>,
+    movers: Vec<Pod>,
+    /// Requests of pods that wait for a node. They count towards utilisation only.
+    unplaced: Resources,
+}
+
+struct Host {
+    node: Node,
+    free: Resources,
+}
+
+impl Room {
+    pub fn new(nodes: Vec<Node>, leaving: BTreeSet<NodeName>) -> Self {
+        let stays = |node: &Node| node.is_serving() && !leaving.contains(&node.name);
+        let host = |node: Node| Host { free: node.allocatable.clone(), node };
+        let hosts: Vec<Host> = nodes.into_iter().filter(stays).map(host).collect();
+        let index = hosts.iter().enumerate().map(|(at, host)| (host.node.name.clone(), at)).collect();
+        Self { hosts, index, leaving, movers: Vec::new(), unplaced: Resources::new() }
+    }
+
+    /// Takes in one pod of the cluster's listing.
+    pub fn count(&mut self, pod: Pod) {
+        match &pod.node {
+            _ if pod.finished => {}
+            None => {
+                for (name, amount) in &pod.needs.requests {
+                    let total = self.unplaced.entry(name.clone()).or_default();
+                    *total = total.saturating_add(*amount);
+                }
+            }
+            // A pod that is being deleted has a successor elsewhere in the listing.
+            Some(node) if self.leaving.contains(node) => {
+                if pod.must_move() && pod.deleted_by.is_none() {
+                    self.movers.push(pod);
+                }
+            }
+            Some(node) => {
+                if let Some(at) = self.index.get(node) {
+                    self.hosts[*at].take(&pod);
+                }
+            }
+        }
+    }
+
+    /// The pods found on the leaving nodes.
+    pub fn take_movers(&mut self) -> Vec<Pod> {
+        std::mem::take(&mut self.movers)
+    }
+
+    /// Places the movers one after another, largest first, each using up room.
+    pub fn place(&mut self, mut movers: Vec<Mover>) -> Result<(), Reason> {
+        let size = |pod: &Pod| MEASURED.map(|name| pod.needs.requests.get(name).copied().unwrap_or(0));
+        movers.sort_by_key(|mover| Reverse(size(&mover.pod)));
+        for mover in &movers {
+            match self.hosts.iter().position(|host| host.objection(mover).is_none()) {
+                Some(at) => self.hosts[at].take(&mover.pod),
+                None => return Err(self.no_fit(mover)),
+            }
+        }
+        Ok(())
+    }
+
+    fn no_fit(&self, mover: &Mover) -> Reason {
+        let mut counts: BTreeMap<Objection<'_>, usize> = BTreeMap::new();
+        for objection in self.hosts.iter().filter_map(|host| host.objection(mover)) {
+            *counts.entry(objection).or_default() += 1;
+        }
+        let parts: Vec<String> = counts.iter().map(|(objection, count)| objection.of(*count)).collect();
+        let detail = if parts.is_empty() { "there is none".into() } else { parts.join(", ") };
+        Reason::NoFit { pod: mover.pod.id.to_string(), detail }
+    }
+
+    /// Call it after [`Room::place`].
+    pub fn check_utilization(&self, limit: u32) -> Result<(), Reason> {
+        for name in MEASURED {
+            let amount = |resources: &Resources| i128::from(resources.get(name).copied().unwrap_or(0));
+            let total: i128 = self.hosts.iter().map(|host| amount(&host.node.allocatable)).sum();
+            let free: i128 = self.hosts.iter().map(|host| amount(&host.free)).sum();
+            let requested = total - free + amount(&self.unplaced);
+            if requested * 100 > total * i128::from(limit) {
+                let percent = (requested * 100 + total - 1) / total.max(1);
+                let percent = i64::try_from(percent).unwrap_or(i64::MAX);
+                return Err(Reason::TooFull { resource: name.into(), percent, limit });
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether `nodes` together offer at least the CPU and memory of `had`.
+pub fn make_up_for<'a>(nodes: impl Iterator<Item = &'a Node> + Clone, had: &Resources) -> bool {
+    MEASURED.into_iter().all(|name| {
+        let offered: i64 = nodes.clone().filter_map(|node| node.allocatable.get(name)).sum();
+        let had = had.get(name).copied().unwrap_or(0);
+        // Instance types of one nominal size differ by a few percent in what they can allocate.
+        offered >= had - had / 20
+    })
+}
+
+/// Whether a volume with this affinity can be attached in some zones only.
+pub fn is_zonal(affinity: &[Term]) -> bool {
+    affinity.iter().flatten().any(|requirement| requirement.key.ends_with("/zone"))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Objection<'a> {
+    Short(&'a str),
+    Tainted,
+    Selector,
+    Volume,
+}
+
+impl Objection<'_> {
+    fn of(self, count: usize) -> String {
+        match self {
+            Self::Short(resource) => format!("{count} short of {resource}"),
+            Self::Tainted => format!("{count} with a taint that it doesn't tolerate"),
+            Self::Selector => format!("{count} outside its selector or affinity"),
+            Self::Volume => format!("{count} out of reach of its volumes"),
+        }
+    }
+}
+
+fn demands(pod: &Pod) -> impl Iterator<Item = (&str, i64)> {
+    let requests = pod.needs.requests.iter().map(|(name, amount)| (name.as_str(), *amount));
+    requests.filter(|(_, amount)| *amount > 0).chain([ONE_POD])
+}
+
+impl Host {
+    fn take(&mut self, pod: &Pod) {
+        for (name, amount) in demands(pod) {
+            if let Some(free) = self.free.get_mut(name) {
+                *free = free.saturating_sub(amount);
+            }
+        }
+    }
+
+    fn objection<'a>(&self, mover: &'a Mover) -> Option<Objection<'a>> {
+        let (node, needs) = (&self.node, &mover.pod.needs);
+        let selected = || needs.node_selector.iter().all(|(key, value)| node.labels.get(key) == Some(value));
+        let repels = |taint: &Taint| {
+            taint.effect != "PreferNoSchedule" && !needs.tolerations.iter().any(|it| tolerates(it, taint))
+        };
+        if node.taints.iter().any(repels) {
+            Some(Objection::Tainted)
+        } else if !selected() || !satisfies(node, &needs.affinity) {
+            Some(Objection::Selector)
+        } else if !mover.volumes.iter().all(|terms| satisfies(node, terms)) {
+            Some(Objection::Volume)
+        } else {
+            let lacks = |(name, amount): &(&str, i64)| self.free.get(*name).is_none_or(|free| free < amount);
+            demands(&mover.pod).find(lacks).map(|(name, _)| Objection::Short(name))
+        }
+    }
+}
+
+fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
+    let covers = |field: &str, value: &str| field.is_empty() || field == value;
+    let value_matches = match toleration.operator.as_str() {
+        "Exists" => true,
+        "" | "Equal" => toleration.value == taint.value,
+        _ => false,
+    };
+    covers(&toleration.effect, &taint.effect) && covers(&toleration.key, &taint.key) && value_matches
+}
+
+/// As in Kubernetes, no terms admit every node and an empty term admits none.
+fn satisfies(node: &Node, terms: &[Term]) -> bool {
+    terms.is_empty() || terms.iter().any(|term| !term.is_empty() && term.iter().all(|it| meets(node, it)))
+}
+
+fn meets(node: &Node, requirement: &Requirement) -> bool {
+    let value = match requirement.key.as_str() {
+        "metadata.name" => Some(node.name.as_str()),
+        key => node.labels.get(key).map(String::as_str),
+    };
+    let listed = || value.is_some_and(|value| requirement.values.iter().any(|it| it == value));
+    let numbers = || Some((value?.parse::<i64>().ok()?, requirement.values.first()?.parse::<i64>().ok()?));
+    match requirement.operator.as_str() {
+        "In" => listed(),
+        "NotIn" => !listed(),
+        "Exists" => value.is_some(),
+        "DoesNotExist" => value.is_none(),
+        "Gt" => numbers().is_some_and(|(value, bound)| value > bound),
+        "Lt" => numbers().is_some_and(|(value, bound)| value < bound),
+        _ => false,
+    }
+}

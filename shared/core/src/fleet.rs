@@ -1,0 +1,190 @@
+//! What Auto Scaling and EC2 say about groups and instances.
+
+use crate::ids::{ClusterName, GroupName, InstanceId, NodeName, Zone};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+pub const CLUSTER_TAG: &str = "bailiff/cluster";
+pub const FALLBACK_TAG: &str = "bailiff/fallback-group";
+pub const NODE_GROUP_TAG: &str = "eks:nodegroup-name";
+
+/// Sizes and weights are in the group's own units: instances, unless it has weights.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    pub name: GroupName,
+    /// The value of [`CLUSTER_TAG`].
+    pub cluster: Option<ClusterName>,
+    /// The value of [`FALLBACK_TAG`]: a group or a managed node group.
+    pub fallback: Option<String>,
+    /// The value of [`NODE_GROUP_TAG`].
+    pub node_group: Option<String>,
+    pub min: i32,
+    pub desired: i32,
+    pub max: i32,
+    pub zones: Vec<Zone>,
+    /// By instance type. Empty where every instance counts as one.
+    pub weights: BTreeMap<String, i32>,
+    /// False with a launch configuration, mixed purchase options or a warm pool.
+    pub takes_launch_instances: bool,
+    pub capacity_rebalance: bool,
+    pub launch_suspended: bool,
+    pub terminate_suspended: bool,
+    pub instances: Vec<Listed>,
+}
+
+/// An instance as its group lists it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Listed {
+    pub id: InstanceId,
+    pub zone: Zone,
+    pub weight: i32,
+    pub lifecycle: Lifecycle,
+    pub protected: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Lifecycle {
+    /// Counted towards desired capacity but not in service.
+    Pending,
+    InService,
+    Terminating,
+    /// Standby, detached or in the warm pool.
+    Aside,
+}
+
+impl Lifecycle {
+    /// A state that we don't know counts as capacity, so that nothing is launched or removed for it.
+    pub fn parse(state: &str) -> Self {
+        let aside = ["Standby", "EnteringStandby", "Detach", "Warmed"];
+        if state == "InService" {
+            Self::InService
+        } else if state.starts_with("Terminat") {
+            Self::Terminating
+        } else if aside.iter().any(|prefix| state.starts_with(prefix)) {
+            Self::Aside
+        } else {
+            Self::Pending
+        }
+    }
+
+    pub fn is_live(self) -> bool {
+        matches!(self, Self::Pending | Self::InService)
+    }
+}
+
+impl Group {
+    pub fn belongs_to(&self, cluster: &ClusterName) -> bool {
+        self.cluster.as_ref() == Some(cluster)
+    }
+
+    pub fn listed(&self, id: &InstanceId) -> Option<&Listed> {
+        self.instances.iter().find(|listed| listed.id == *id)
+    }
+
+    pub fn live(&self) -> impl Iterator<Item = &Listed> {
+        self.instances.iter().filter(|listed| listed.lifecycle.is_live())
+    }
+
+    pub fn live_capacity(&self) -> i32 {
+        self.live().map(|listed| listed.weight).sum()
+    }
+
+    /// Desired capacity with no instance in it. Negative when more is live than is desired.
+    pub fn shortfall(&self) -> i32 {
+        self.desired - self.live_capacity()
+    }
+
+    pub fn is_weighted(&self) -> bool {
+        !self.weights.is_empty()
+    }
+
+    pub fn weight_of(&self, instance_type: &str) -> i32 {
+        self.weights.get(instance_type).copied().unwrap_or(1)
+    }
+}
+
+/// One read of a group, which steps share through the table.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// When the read began.
+    pub read_at: Timestamp,
+    pub group: Group,
+    /// Read only while the group is short.
+    pub last_failure: Option<LaunchFailure>,
+}
+
+/// A scaling activity that failed to launch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LaunchFailure {
+    pub at: Timestamp,
+    pub message: String,
+}
+
+/// An instance as EC2 describes it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Instance {
+    pub id: InstanceId,
+    /// From the tag `aws:autoscaling:groupName`.
+    pub group: Option<GroupName>,
+    pub zone: Zone,
+    pub private_dns: Option<String>,
+    pub launched_at: Timestamp,
+    pub power: Power,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Power {
+    /// `pending` or `running`.
+    On,
+    /// `shutting-down` or `stopping`.
+    GoingOff,
+    /// `terminated` or `stopped`.
+    Off,
+}
+
+impl Instance {
+    /// The names that EKS and the usual bootstrap scripts give this instance's Node, likeliest first.
+    pub fn node_names(&self) -> Vec<NodeName> {
+        let dns = self.private_dns.as_deref().filter(|dns| !dns.is_empty());
+        let host = dns.and_then(|dns| dns.split('.').next());
+        let mut names: Vec<NodeName> = Vec::new();
+        for name in [dns, Some(self.id.as_str()), host].into_iter().flatten() {
+            if !names.iter().any(|known| known.as_str() == name) {
+                names.push(NodeName::new(name));
+            }
+        }
+        names
+    }
+}
+
+/// A spot instance that EC2 has marked for interruption, or has taken.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Interruption {
+    pub instance: InstanceId,
+    /// When it was marked. `None` once it has been taken.
+    pub marked_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LaunchRequest {
+    pub group: GroupName,
+    pub zone: Zone,
+    pub units: i32,
+    pub token: String,
+}
+
+/// LaunchInstances reports a lack of capacity inside a successful reply.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LaunchReply {
+    pub instances: Vec<Launched>,
+    /// Each as `Code: message`.
+    pub errors: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Launched {
+    pub id: InstanceId,
+    pub instance_type: String,
+}

@@ -1,0 +1,59 @@
+//! The one gate. Ports remove nothing without a [`Permit`], and only [`Gate::permit`] makes one.
+
+use crate::{config::Mode, reason::Reason};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    /// It has a deadline that isn't ours.
+    Forced,
+    Voluntary,
+}
+
+/// What `bailiff pause` stores.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pause {
+    /// Also stops the launches of forced work.
+    pub all: bool,
+    pub since: Timestamp,
+    pub note: Option<String>,
+}
+
+/// Leave to remove one thing.
+#[derive(Debug)]
+pub struct Permit<T>(T);
+
+impl<T> Permit<T> {
+    pub fn subject(&self) -> &T {
+        &self.0
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Gate {
+    pub mode: Mode,
+    pub pause: Option<Pause>,
+}
+
+impl Gate {
+    pub fn permit<T>(&self, urgency: Urgency, subject: T) -> Result<Permit<T>, Reason> {
+        self.may_remove(urgency).map(|()| Permit(subject))
+    }
+
+    pub fn may_remove(&self, urgency: Urgency) -> Result<(), Reason> {
+        self.check(|_| urgency == Urgency::Voluntary)
+    }
+
+    pub fn may_launch(&self, urgency: Urgency) -> Result<(), Reason> {
+        self.check(|pause| pause.all || urgency == Urgency::Voluntary)
+    }
+
+    fn check(&self, stops: impl Fn(&Pause) -> bool) -> Result<(), Reason> {
+        match (self.mode, &self.pause) {
+            (Mode::Observe, _) => Err(Reason::Observing),
+            (Mode::Enforce, Some(pause)) if stops(pause) => Err(Reason::Paused { since: pause.since }),
+            (Mode::Enforce, _) => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! Why things are as they are. One value reaches the execution, the record, the log, the Event and the CLI.
+//!
+//! A reason holds times, never ages, so that it changes only when there is news.
+
+use crate::{
+    ids::{GroupName, InstanceId, RecordId, Zone},
+    spot::record::Side,
+};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[serde(tag = "code", rename_all = "kebab-case")]
+pub enum Reason {
+    // Why a record was opened, or wasn't.
+    #[error("spot interruption warning for {instance}: it ends at {deadline:.0}")]
+    Warned { instance: InstanceId, deadline: Timestamp },
+    #[error("rebalance recommendation for {instance}")]
+    Recommended { instance: InstanceId },
+    #[error("EC2 took {instance} with no warning, and its group has not replaced it")]
+    Taken { instance: InstanceId },
+    #[error("{group} has been short of its desired size since {since:.0}, with failing launches")]
+    Shortfall { group: GroupName, since: Timestamp },
+    #[error("the event is malformed: {detail}")]
+    Malformed { detail: String },
+    #[error("{instance} is in no Auto Scaling group")]
+    NoGroup { instance: InstanceId },
+    #[error("{group} is gone, or is not tagged bailiff/cluster={cluster}")]
+    NotOurGroup { group: GroupName, cluster: String },
+    #[error("{instance} is already gone, or on its way out of its group")]
+    Gone { instance: InstanceId },
+    #[error("{instance} has no Node in this cluster")]
+    NoNode { instance: InstanceId },
+    #[error("this notice for {instance} has been handled already")]
+    Duplicate { instance: InstanceId },
+    #[error("actOnRecommendations is off for {group}")]
+    RecommendationsOff { group: GroupName },
+    #[error("{group} has had its {limit} recommendations for this hour")]
+    RecommendationLimit { group: GroupName, limit: u32 },
+    #[error("mode is observe; enforcing would {would}")]
+    Would { would: String },
+
+    #[error("draining {instance}, which cannot be recorded yet: {detail}")]
+    Unrecorded { instance: InstanceId, detail: String },
+    #[error("looking after record {record}")]
+    TakingOver { record: RecordId },
+
+    // The brakes.
+    #[error("mode is observe")]
+    Observing,
+    #[error("paused since {since:.0}; `bailiff resume` goes on")]
+    Paused { since: Timestamp },
+    #[error("{group} already has its {limit} fallbacks (maxFallbacks)")]
+    FallbackCap { group: GroupName, limit: u32 },
+    #[error("{count} instances of {group} in a row never joined; no launches until {until:.0} or `bailiff resume`")]
+    JoinBreaker { group: GroupName, count: usize, until: Timestamp },
+
+    // Finding capacity.
+    #[error("launching in {group}")]
+    Launching { group: GroupName },
+    #[error("trying whether {group} has spot again")]
+    Probing { group: GroupName },
+    #[error("falling back to on-demand: {why}")]
+    FallingBack { why: Box<Reason> },
+    #[error("{group} could not launch: {detail}")]
+    LaunchFailed { group: GroupName, detail: String },
+    #[error("{group} had no spot a moment ago in any zone that would do")]
+    KnownShortage { group: GroupName },
+    #[error("{group} does not span {zone}, where the pods' volumes are")]
+    WrongZone { group: GroupName, zone: Zone },
+    #[error("{group} yielded no instance in {seconds} s")]
+    LaunchTimeout { group: GroupName, seconds: i64 },
+    #[error("{group} is at its MaxSize of {max}")]
+    AtMaxSize { group: GroupName, max: i32 },
+    #[error("the {process} process of {group} is suspended")]
+    Suspended { group: GroupName, process: String },
+    #[error("{group} has no bailiff/fallback-group tag")]
+    NoFallbackTag { group: GroupName },
+    #[error("no other group or node group named {name:?} is tagged for this cluster")]
+    NoFallbackGroup { name: String },
+    #[error("{instance} did not become a Ready Node within {seconds} s")]
+    NeverReady { instance: InstanceId, seconds: i64 },
+    #[error("the {side} instance {instance} was itself lost")]
+    ReplacementLost { side: Side, instance: InstanceId },
+    #[error("someone else lowered the desired capacity of {group}")]
+    SlotCancelled { group: GroupName },
+    #[error("neither group can launch. Spot: {spot}. On-demand: {on_demand}")]
+    NoCapacity { spot: Box<Reason>, on_demand: Box<Reason> },
+    #[error("waiting for {group} to launch an instance by itself")]
+    AwaitingInstance { group: GroupName },
+    #[error("waiting to learn whether our call to {group} took effect")]
+    CallInDoubt { group: GroupName },
+    #[error("waiting for our turn to change the size of {group}")]
+    GroupBusy { group: GroupName },
+    #[error("{group} holds more than its desired capacity")]
+    OverDesired { group: GroupName },
+    #[error("waiting for {instance} to be InService")]
+    Starting { instance: InstanceId },
+    #[error("waiting for the Node of {instance} to be Ready")]
+    Joining { instance: InstanceId },
+    #[error("{node} is cordoned by someone else")]
+    Cordoned { node: String },
+    #[error("cannot read {what}: {detail}")]
+    Unknown { what: String, detail: String },
+
+    // Draining and removing.
+    #[error("{node} can be drained")]
+    ReadyToDrain { node: String },
+    #[error("draining {node}")]
+    Draining { node: String },
+    #[error("{count} pod(s) on {node} cannot be evicted. {pod}: {detail}")]
+    EvictionRefused { node: String, count: usize, pod: String, detail: String },
+    #[error("waiting for {count} pod(s) to leave {node}")]
+    PodsLeaving { node: String, count: usize },
+    #[error("waiting for {count} volume(s) to detach from {node}")]
+    VolumesAttached { node: String, count: usize },
+    #[error("{node} is empty")]
+    Empty { node: String },
+    #[error("{node} is no longer empty and cordoned")]
+    Refilled { node: String },
+    #[error("the deadline came before {node} was known to be empty")]
+    DeadlineReached { node: String },
+    #[error("the drain of {node} was put off until {retry_at:.0}: {why}")]
+    DrainPutOff { node: String, retry_at: Timestamp, why: Box<Reason> },
+    #[error("{node} has no Ready replacement")]
+    Uncovered { node: String },
+    #[error("{subject} is annotated {annotation}")]
+    Annotated { subject: String, annotation: String },
+    #[error("{instance} is protected from scale-in")]
+    ScaleInProtected { instance: InstanceId },
+    #[error("pod {pod} keeps claim {claim} on a local volume")]
+    LocalVolume { pod: String, claim: String },
+    #[error("{group} is at its MinSize of {min}")]
+    AtMinSize { group: GroupName, min: i32 },
+    #[error("removing {instance} from {group}")]
+    Removing { instance: InstanceId, group: GroupName },
+    #[error("{group} refused to terminate {instance}: {detail}")]
+    RemovalRefused { instance: InstanceId, group: GroupName, detail: String },
+    #[error("leaving it to AWS to take {instance} out of {group}")]
+    LeftToAws { instance: InstanceId, group: GroupName },
+    #[error("taking our marks off {node}")]
+    Unmarking { node: String },
+
+    // Returning to spot.
+    #[error("{node} stands in on-demand: {why}")]
+    FellBack { node: String, why: Box<Reason> },
+    #[error("on-demand until at least {until:.0}")]
+    MinimumLife { until: Timestamp },
+    #[error("spot is not back: {why}; next try at {retry_at:.0}")]
+    SpotNotBack { retry_at: Timestamp, why: Box<Reason> },
+    #[error("{group} probes for spot one launch at a time; the next is due at {at:.0}")]
+    ProbeTurn { group: GroupName, at: Timestamp },
+    #[error("{node} has to stay Ready until {until:.0}")]
+    Soaking { node: String, until: Timestamp },
+    #[error("outside returnWindow")]
+    OutsideWindow,
+    #[error("{group} is in an instance refresh or a node group update")]
+    Updating { group: GroupName },
+    #[error("{group} already has {limit} return(s) under way (maxConcurrentReturns)")]
+    ReturnLimit { group: GroupName, limit: u32 },
+    #[error("pod {pod} fits on no other node: {detail}")]
+    NoFit { pod: String, detail: String },
+    #[error("{resource} would be {percent}% requested, over the limit of {limit}%")]
+    TooFull { resource: String, percent: i64, limit: u32 },
+
+    // How a record ends.
+    #[error("{node} is the spot replacement; group sizes are settled")]
+    Replaced { node: String },
+    #[error("back on spot with {node}; group sizes are settled")]
+    Returned { node: String },
+    #[error("gave up on the recommendation; {node} goes on serving")]
+    GaveUp { node: String },
+    #[error("someone else removed the on-demand node, so nothing takes its place")]
+    FallbackRemoved,
+    #[error("{group} is gone or no longer ours; what is running stays")]
+    GroupLost { group: GroupName },
+    #[error("nothing is left to do")]
+    NothingLeft,
+    #[error("cancelled. {}", if .remains.is_empty() { "Nothing remains".into() } else { format!("Not undone: {}", .remains.join("; ")) })]
+    Cancelled { remains: Vec<String> },
+    #[error("record {record} is closed, or another execution looks after it")]
+    HandedOver { record: RecordId },
+}
+
+impl Reason {
+    pub fn unknown(what: impl ToString, detail: impl ToString) -> Self {
+        Self::Unknown { what: what.to_string(), detail: detail.to_string() }
+    }
+}

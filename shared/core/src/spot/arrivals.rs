@@ -1,0 +1,105 @@
+//! Instances that a group launches by itself, and slots that turn out not to exist.
+
+use super::{
+    memory::Lesson,
+    record::{Member, Presence, Record, Role, Side},
+    review::Lessons,
+    search,
+    seen::Seen,
+};
+use crate::{
+    fleet::Instance,
+    limits::{CLAIM_LIFE, READ_LAG},
+    reason::Reason,
+};
+use jiff::{SignedDuration, Timestamp};
+
+/// How far `arrivals_since` may fall behind before moving it is worth a write.
+const SINCE_STEP: SignedDuration = SignedDuration::from_mins(5);
+
+/// Whether Capacity Rebalancing owes us a replacement for a doomed member.
+fn awaits_rebalancing(record: &Record, seen: &Seen, side: Side) -> bool {
+    let doomed = record.leaving().any(|member| member.side == side && member.role == Role::Doomed);
+    seen.rebalances(side) && doomed && !record.has_enough(side)
+}
+
+/// Whether the group is going to launch something for this record with no call of ours.
+pub fn expected(record: &Record, seen: &Seen, side: Side) -> bool {
+    record.slots(side) > 0 || awaits_rebalancing(record, seen, side)
+}
+
+/// Whether an unclaimed instance is new enough to have filled a slot of the record.
+pub fn may_be_ours(record: &Record, side: Side, instance: &Instance, now: Timestamp) -> bool {
+    // Past that age a finished claim may have expired.
+    record.book(side).is_some_and(|book| instance.launched_at >= book.arrivals_since.max(now - CLAIM_LIFE))
+}
+
+/// Takes arrivals from `unclaimed`, the group's live instances that have no claim. Oldest first, because
+/// a later one is open to every record that an earlier one is open to.
+pub fn adopt(record: &mut Record, seen: &Seen, side: Side, mut unclaimed: Vec<Instance>, lessons: &mut Lessons) {
+    let Some(group) = seen.group(side) else { return };
+    unclaimed.retain(|instance| may_be_ours(record, side, instance, seen.now));
+    unclaimed.sort_by(|a, b| (a.launched_at, &a.id).cmp(&(b.launched_at, &b.id)));
+    for instance in unclaimed {
+        let Some(listed) = group.listed(&instance.id) else { continue };
+        if !expected(record, seen, side) {
+            break;
+        }
+        let mut member = Member::new(instance.id.clone(), side, instance.zone.clone(), listed.weight, seen.now);
+        member.node_names = instance.node_names();
+        // An instance heavier than the slot will take its whole weight off desired capacity when it goes.
+        let overshoot = if seen.rebalances(side) { 0 } else { (listed.weight - record.slots(side)).max(0) };
+        member.unverified = overshoot > 0;
+        record.members.push(member);
+        if let Some(book) = record.book_mut(side) {
+            book.enter(overshoot, seen.now);
+        }
+        if side == Side::Spot {
+            lessons.push((side, Lesson::SpotLaunched(instance.zone)));
+        }
+    }
+}
+
+/// Moves the start of arrivals up to a read that shows nothing owed to us.
+pub fn note_nothing_owed(record: &mut Record, seen: &Seen, side: Side, step: Option<SignedDuration>) {
+    let Some(snapshot) = seen.snapshot(side) else { return };
+    if record.pending.is_some() || expected(record, seen, side) {
+        return;
+    }
+    // A rebalancing group may be launching for a notice that has yet to reach us.
+    let since = snapshot.read_at - if seen.rebalances(side) { SINCE_STEP } else { READ_LAG };
+    if let Some(book) = record.book_mut(side) {
+        book.doubted_since = None;
+        if since > book.arrivals_since + step.unwrap_or(SINCE_STEP) {
+            book.arrivals_since = since;
+        }
+    }
+}
+
+/// Call it only when every live instance of the group has been considered for adoption. A slot is taken
+/// off the record once two reads, too far apart for both to be stale, show a group that lacks nothing.
+pub fn doubt_slots(record: &mut Record, seen: &Seen, side: Side, lessons: &mut Lessons) {
+    let slots = record.slots(side);
+    let unnoticed = record.on(side).any(|member| matches!(member.presence, Presence::Off { .. }));
+    let (Some(snapshot), Some(book)) = (seen.snapshot(side), record.book_mut(side)) else { return };
+    if slots <= 0 || unnoticed || snapshot.group.shortfall() > 0 {
+        book.doubted_since = None;
+        return;
+    }
+    let since = *book.doubted_since.get_or_insert(snapshot.read_at);
+    let sure = snapshot.read_at >= since.max(book.changed_at) + READ_LAG * 2;
+    // A peer that holds more than it owns has our arrival, and will get the one meant for it to us.
+    let explains = |peer: &Record| peer.side_of(&book.group).is_some_and(|side| peer.slots(side) < 0);
+    if !sure || seen.peers.as_ref().is_none_or(|peers| peers.iter().any(explains)) {
+        return;
+    }
+    book.write_off(slots);
+    let reason = Reason::SlotCancelled { group: book.group.clone() };
+    let fallback_removed = side == Side::OnDemand && record.fallback.is_some() && record.on(side).next().is_none();
+    if fallback_removed && !record.has_enough(Side::Spot) && record.leaving().next().is_none() {
+        record.spot.need = record.kept(Side::Spot).map(|member| member.weight).sum();
+        record.search.spot_failure = Some(Reason::FallbackRemoved);
+    } else if search::wanted(record, seen.now).is_some_and(|want| want.side == side) {
+        search::fail(record, seen, side, reason, lessons);
+    }
+}

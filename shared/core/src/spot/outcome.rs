@@ -1,0 +1,160 @@
+//! What a step tells the state machine, which routes on [`Outcome`] alone.
+
+use super::record::{Member, Record};
+use crate::{
+    ids::{GroupName, InstanceId, NodeName, RecordId},
+    store::FORMAT,
+};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+macro_rules! outcomes {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        pub enum Outcome {
+            $($(#[$doc])* #[serde(rename = $name)] $variant,)*
+        }
+
+        impl Outcome {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+outcomes! {
+    // Something is to be done.
+    /// The record has an owner that has yet to look at it.
+    Claimed = "claimed",
+    NeedsSpot = "needs-spot",
+    NeedsOnDemand = "needs-on-demand",
+    /// More is live in a group than is desired, because of an instance of ours.
+    NeedsResize = "needs-resize",
+    FellBack = "fell-back",
+    ReadyToDrain = "ready-to-drain",
+    Draining = "draining",
+    /// A voluntary drain has finished or stopped.
+    DrainEnded = "drain-ended",
+    ReadyToRemove = "ready-to-remove",
+    ReadyToScaleDown = "ready-to-scale-down",
+    Settled = "settled",
+
+    // Something is waited for.
+    AwaitingInstance = "awaiting-instance",
+    Starting = "starting",
+    Joining = "joining",
+    Evicting = "evicting",
+    /// A forced drain goes on although the table can't be reached.
+    Unrecorded = "unrecorded",
+    AwaitingDrain = "awaiting-drain",
+    OnFallback = "on-fallback",
+    Soaking = "soaking",
+    NoCapacity = "no-capacity",
+    Blocked = "blocked",
+
+    // The execution ends.
+    Replaced = "replaced",
+    Returned = "returned",
+    /// The record closed some other way than with spot in the lost instance's place.
+    Closed = "closed",
+    Cancelled = "cancelled",
+    Drained = "drained",
+    DeadlineReached = "deadline-reached",
+    HandedOver = "handed-over",
+    Observed = "observed",
+    Duplicate = "duplicate",
+    NotOurs = "not-ours",
+    AlreadyGone = "already-gone",
+    Ignored = "ignored",
+
+    // The execution fails.
+    Malformed = "malformed",
+    NeverRecorded = "never-recorded",
+}
+
+impl Outcome {
+    /// Whether it deserves a Warning rather than a Normal Event.
+    pub fn is_trouble(self) -> bool {
+        matches!(
+            self,
+            Self::NoCapacity
+                | Self::Blocked
+                | Self::Unrecorded
+                | Self::DeadlineReached
+                | Self::Malformed
+                | Self::NeverRecorded
+        )
+    }
+
+    /// As the reason of a Kubernetes Event: `NeedsSpot`.
+    pub fn event_reason(self) -> String {
+        format!("{self:?}")
+    }
+}
+
+/// A step's output, and the next step's input.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Output {
+    pub outcome: Outcome,
+    pub reason: String,
+    pub wait_seconds: i64,
+    pub cursor: Option<Cursor>,
+}
+
+/// Which work an execution is doing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Cursor {
+    pub format: u32,
+    pub record: RecordId,
+    /// Steps that this execution has taken.
+    pub round: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drain: Option<DrainCursor>,
+}
+
+impl Cursor {
+    pub fn new(record: RecordId) -> Self {
+        Self { format: FORMAT, record, round: 0, drain: None }
+    }
+
+    /// For the drain of one of the record's members.
+    pub fn draining(record: &Record, member: &Member) -> Self {
+        let drain = DrainCursor {
+            instance: member.instance.clone(),
+            group: record.spot.group.clone(),
+            node_names: member.names(),
+            cutoff: member.cutoff(),
+            cordoned_at: None,
+            empty_at: None,
+            unrecorded: None,
+        };
+        Self { drain: Some(drain), ..Self::new(record.id.clone()) }
+    }
+}
+
+/// Enough to go on with a forced drain when the table can't be read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DrainCursor {
+    pub instance: InstanceId,
+    /// Whose settings apply.
+    pub group: GroupName,
+    pub node_names: Vec<NodeName>,
+    /// When a forced drain ends.
+    pub cutoff: Option<Timestamp>,
+    /// When the node was first seen cordoned.
+    pub cordoned_at: Option<Timestamp>,
+    /// When it was first seen with no pod left to move.
+    pub empty_at: Option<Timestamp>,
+    /// The event, for as long as it has not been recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unrecorded: Option<Value>,
+}

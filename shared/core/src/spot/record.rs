@@ -1,0 +1,369 @@
+//! The record of one lost instance: the truth about what we hold, owe and are waiting for.
+
+use super::{books::Book, event::Notice, outcome::Outcome, sharing::Seat};
+use crate::{
+    cluster::Resources,
+    gate::Urgency,
+    ids::{ExecutionName, GroupName, InstanceId, NodeName, RecordId, Zone},
+    limits::DEADLINE_MARGIN,
+    reason::Reason,
+};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub id: RecordId,
+    pub opened_at: Timestamp,
+    pub closed_at: Option<Timestamp>,
+    /// What opened it.
+    pub cause: Reason,
+    /// The lost instance's Node.
+    pub node: Option<NodeName>,
+    /// What that Node could hold.
+    pub allocatable: Resources,
+    /// Where to launch first.
+    pub zone: Option<Zone>,
+    pub pin: Pin,
+    pub spot: Book,
+    /// Opened when the on-demand group is first needed.
+    pub on_demand: Option<Book>,
+    /// Every instance that this record answers for. Each has a claim that points here.
+    pub members: Vec<Member>,
+    /// The size change under way. There is never more than one.
+    pub pending: Option<Pending>,
+    pub search: Search,
+    pub fallback: Option<Fallback>,
+    pub seats: Vec<Seat>,
+    /// The execution that looks after capacity and voluntary drains.
+    pub owner: Owner,
+    pub cancelled_at: Option<Timestamp>,
+    pub status: Status,
+}
+
+/// Whether the pods' volumes tie the replacement to `zone`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Pin {
+    Free,
+    Zonal,
+    /// The cluster could not be asked.
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Side {
+    Spot,
+    OnDemand,
+}
+
+impl Side {
+    pub const BOTH: [Self; 2] = [Self::Spot, Self::OnDemand];
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Spot => "spot",
+            Self::OnDemand => "on-demand",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Owner {
+    pub execution: ExecutionName,
+    pub since: Timestamp,
+}
+
+impl Owner {
+    /// An execution that we are about to start. Names can't be reused, so the time is part of it.
+    pub fn fresh(subject: &str, part: &str, now: Timestamp) -> Self {
+        let execution = ExecutionName::new(format!("{subject}-{part}-{}", now.as_millisecond()));
+        Self { execution, since: now }
+    }
+}
+
+/// What the record last told its operator.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub outcome: Outcome,
+    pub reason: Reason,
+    pub since: Timestamp,
+}
+
+/// Progress in finding capacity.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Search {
+    pub attempt: Option<Attempt>,
+    pub spot_failure: Option<Reason>,
+    pub on_demand_failure: Option<Reason>,
+    /// Rounds in a row that found nothing.
+    pub failures: u32,
+    pub retry_at: Option<Timestamp>,
+    /// Extra spot instances asked for because the pods didn't fit.
+    pub top_ups: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub side: Side,
+    pub since: Timestamp,
+    pub tried: Vec<Zone>,
+    pub last_error: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fallback {
+    pub spot_group: GroupName,
+    pub on_demand_group: GroupName,
+    pub instance: InstanceId,
+    pub node: Option<NodeName>,
+    pub since: Timestamp,
+    pub why: Reason,
+    /// The end of its minimum life.
+    pub hold_until: Timestamp,
+}
+
+/// A size change that is stored before it is sent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pending {
+    pub side: Side,
+    pub call: Call,
+    pub first_sent_at: Timestamp,
+    pub sent_at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Call {
+    Launch {
+        token: String,
+        zone: Zone,
+        units: i32,
+        /// It was refused while an earlier sender might still have been alive.
+        refused: bool,
+    },
+    SetDesired {
+        from: i32,
+        to: i32,
+        /// The part of the rise that becomes a slot of ours. The rest covers instances already live.
+        slots: i32,
+    },
+    Terminate {
+        instance: InstanceId,
+        decrement: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub instance: InstanceId,
+    pub side: Side,
+    pub zone: Zone,
+    pub weight: i32,
+    pub claimed_at: Timestamp,
+    pub role: Role,
+    pub presence: Presence,
+    /// The names that its Node may have, until one is verified.
+    pub node_names: Vec<NodeName>,
+    pub node: Option<NodeName>,
+    /// Its Node has been seen Ready.
+    pub joined: bool,
+    /// Since when it has not been a Ready Node, if it isn't one.
+    pub unready_since: Option<Timestamp>,
+    /// Restarts the stability clock.
+    pub last_bad_sign: Timestamp,
+    /// We booked its weight without having seen desired capacity rise by it.
+    pub unverified: bool,
+    pub notice: Option<Notice>,
+    pub drain: Drain,
+    /// Its Node may carry our voluntary cordon.
+    pub cordoned: bool,
+    /// Its Node may carry our annotation against Cluster Autoscaler.
+    pub shielded: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    /// A replacement or a fallback.
+    Keep,
+    /// AWS has given notice of it.
+    Doomed,
+    /// It never joined, or has long been unready.
+    Failed,
+    /// Healthy, but one more than we need.
+    Surplus,
+    /// Stays in its group, and leaves the record once our marks are off it.
+    Released,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Presence {
+    Live,
+    /// EC2 has taken it, and its group has yet to notice.
+    Off {
+        since: Timestamp,
+    },
+    /// Its group no longer counts it.
+    Out,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Drain {
+    pub phase: Phase,
+    /// The execution of a forced drain.
+    pub owner: Option<Owner>,
+    /// What holds it up, or why the last try ended.
+    pub blocker: Option<Reason>,
+    pub failures: u32,
+    pub retry_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Phase {
+    #[default]
+    Idle,
+    /// Announced before the fit check, so that concurrent returns count each other.
+    Checking,
+    Running {
+        since: Timestamp,
+    },
+    Done,
+}
+
+impl Member {
+    pub fn new(instance: InstanceId, side: Side, zone: Zone, weight: i32, now: Timestamp) -> Self {
+        Self {
+            instance,
+            side,
+            zone,
+            weight,
+            claimed_at: now,
+            role: Role::Keep,
+            presence: Presence::Live,
+            node_names: Vec::new(),
+            node: None,
+            joined: false,
+            unready_since: Some(now),
+            last_bad_sign: now,
+            unverified: false,
+            notice: None,
+            drain: Drain::default(),
+            cordoned: false,
+            shielded: false,
+        }
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.presence == Presence::Live
+    }
+
+    pub fn is_kept(&self) -> bool {
+        self.role == Role::Keep && self.is_live()
+    }
+
+    /// When its forced drain ends.
+    pub fn cutoff(&self) -> Option<Timestamp> {
+        Some(self.notice.as_ref()?.deadline? - DEADLINE_MARGIN)
+    }
+
+    pub fn urgency(&self) -> Urgency {
+        if self.cutoff().is_some() { Urgency::Forced } else { Urgency::Voluntary }
+    }
+
+    pub fn is_forced_draining(&self, now: Timestamp) -> bool {
+        self.cutoff().is_some_and(|cutoff| now < cutoff) && self.drain.phase != Phase::Done
+    }
+
+    pub fn is_draining_voluntarily(&self) -> bool {
+        self.urgency() == Urgency::Voluntary && self.drain.phase != Phase::Idle
+    }
+
+    /// The names to look for its Node under.
+    pub fn names(&self) -> Vec<NodeName> {
+        self.node.clone().map_or_else(|| self.node_names.clone(), |node| vec![node])
+    }
+
+    /// Its Node's name if it has one, for people.
+    pub fn label(&self) -> String {
+        self.node.as_ref().map_or_else(|| self.instance.to_string(), ToString::to_string)
+    }
+}
+
+impl Record {
+    pub fn book(&self, side: Side) -> Option<&Book> {
+        match side {
+            Side::Spot => Some(&self.spot),
+            Side::OnDemand => self.on_demand.as_ref(),
+        }
+    }
+
+    pub fn book_mut(&mut self, side: Side) -> Option<&mut Book> {
+        match side {
+            Side::Spot => Some(&mut self.spot),
+            Side::OnDemand => self.on_demand.as_mut(),
+        }
+    }
+
+    /// The side on which this record uses the group, if it does.
+    pub fn side_of(&self, group: &GroupName) -> Option<Side> {
+        Side::BOTH.into_iter().find(|side| self.book(*side).is_some_and(|book| book.group == *group))
+    }
+
+    pub fn member(&self, instance: &InstanceId) -> Option<&Member> {
+        self.members.iter().find(|member| member.instance == *instance)
+    }
+
+    pub fn member_mut(&mut self, instance: &InstanceId) -> Option<&mut Member> {
+        self.members.iter_mut().find(|member| member.instance == *instance)
+    }
+
+    pub fn on(&self, side: Side) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(move |member| member.side == side)
+    }
+
+    pub fn kept(&self, side: Side) -> impl Iterator<Item = &Member> {
+        self.on(side).filter(|member| member.is_kept())
+    }
+
+    /// The live members that have to go.
+    pub fn leaving(&self) -> impl Iterator<Item = &Member> {
+        let leaves = |role| matches!(role, Role::Doomed | Role::Failed | Role::Surplus);
+        self.members.iter().filter(move |member| member.is_live() && leaves(member.role))
+    }
+
+    /// Launching is forced work unless the node that it replaces can go on serving.
+    pub fn urgency(&self) -> Urgency {
+        let serves =
+            |member: &Member| member.role == Role::Doomed && member.joined && member.urgency() == Urgency::Voluntary;
+        if self.leaving().any(serves) { Urgency::Voluntary } else { Urgency::Forced }
+    }
+
+    /// The fallback, while its instance is still the one that we keep.
+    pub fn standing_fallback(&self) -> Option<&Fallback> {
+        let stands = |fallback: &&Fallback| self.member(&fallback.instance).is_some_and(Member::is_kept);
+        self.fallback.as_ref().filter(stands)
+    }
+
+    /// Whether its owner may be in a wait of minutes, from which nothing can wake it.
+    pub fn is_resting(&self) -> bool {
+        use Outcome::{Blocked, NoCapacity, OnFallback, Soaking};
+        matches!(self.status.outcome, OnFallback | NoCapacity | Blocked | Soaking)
+    }
+
+    /// Returns whether that is news.
+    pub fn set_status(&mut self, outcome: Outcome, reason: Reason, now: Timestamp) -> bool {
+        let news = self.status.outcome != outcome || self.status.reason != reason;
+        if news {
+            let since = if self.status.outcome == outcome { self.status.since } else { now };
+            self.status = Status { outcome, reason, since };
+        }
+        news
+    }
+}

@@ -1,0 +1,140 @@
+//! How records share a group: numbered seats for limits, and a lease for changes of size.
+
+use super::{
+    memory::Memory,
+    record::{Record, Role, Side},
+};
+use crate::{
+    fleet::Group,
+    ids::RecordId,
+    limits::{CALL_SETTLED, READ_LAG},
+};
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+/// One unit of a pair's limit. Each is its own item, so that a storm doesn't contend for a counter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seat {
+    pub kind: SeatKind,
+    pub number: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SeatKind {
+    Fallback,
+    Return,
+}
+
+impl SeatKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Fallback => "fallback",
+            Self::Return => "return",
+        }
+    }
+}
+
+impl Seat {
+    /// A free seat picked by `chance` (0 up to 1). Seats taken under a higher limit count against this one.
+    pub fn free(kind: SeatKind, limit: u32, taken: &[u32], chance: f64) -> Option<Self> {
+        let beyond = taken.iter().filter(|number| **number >= limit).count();
+        let range = limit.saturating_sub(u32::try_from(beyond).unwrap_or(u32::MAX));
+        if taken.len() >= limit as usize || range == 0 {
+            return None;
+        }
+        let start = (chance * f64::from(range)) as u32;
+        let number = (start..range).chain(0..start).find(|number| !taken.contains(number))?;
+        Some(Self { kind, number })
+    }
+}
+
+impl Record {
+    pub fn has_seat(&self, kind: SeatKind) -> bool {
+        self.seats.iter().any(|seat| seat.kind == kind)
+    }
+
+    pub fn give_up_idle_seats(&mut self) {
+        let calling = self.pending.as_ref().is_some_and(|pending| pending.side == Side::OnDemand);
+        let paying = calling || self.on_demand.as_ref().is_some_and(|book| book.net > 0);
+        let returning = self.on(Side::OnDemand).any(|it| it.role == Role::Keep && it.is_draining_voluntarily());
+        self.seats.retain(|seat| match seat.kind {
+            SeatKind::Fallback => paying,
+            SeatKind::Return => returning,
+        });
+    }
+}
+
+/// SetDesiredCapacity takes an absolute figure, so no other change of ours may fall between the read
+/// that it is computed from and the call.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Lease {
+    pub holder: Option<RecordId>,
+    /// When the last change is sure to show in reads.
+    pub until: Timestamp,
+    /// The desired capacity that the last holder left, where it knew.
+    pub left: Option<i32>,
+}
+
+impl Lease {
+    pub fn taken(by: &RecordId, now: Timestamp) -> Self {
+        Self { holder: Some(by.clone()), until: now + CALL_SETTLED, left: None }
+    }
+
+    pub fn released(left: Option<i32>, now: Timestamp) -> Self {
+        Self { holder: None, until: now + READ_LAG, left }
+    }
+
+    pub fn is_open_to(&self, record: &RecordId, now: Timestamp) -> bool {
+        self.holder.as_ref().is_none_or(|holder| holder == record) || now >= self.until
+    }
+
+    /// Whether a read begun at `read_at` includes every change made under the lease.
+    pub fn vouches_for(&self, group: &Group, read_at: Timestamp) -> bool {
+        read_at >= self.until || self.left == Some(group.desired)
+    }
+}
+
+/// How long a group that turned out to need SetDesiredCapacity is treated so, before we look again.
+const RAISE_FOR: SignedDuration = SignedDuration::from_hours(23);
+
+/// How a group's size is changed.
+#[derive(Clone, Copy)]
+pub struct Sizing<'a> {
+    pub group: &'a Group,
+    pub memory: &'a Memory,
+    pub now: Timestamp,
+}
+
+impl Sizing<'_> {
+    fn found_out_within(&self, span: SignedDuration) -> bool {
+        self.memory.raise_since.is_some_and(|since| self.now < since + span)
+    }
+
+    /// Whether the group's description alone says that we may have to set desired capacity.
+    pub fn is_always_leased(&self) -> bool {
+        let group = self.group;
+        !group.takes_launch_instances || group.capacity_rebalance || group.node_group.is_some() || group.is_weighted()
+    }
+
+    pub fn is_leased(&self) -> bool {
+        self.is_always_leased() || self.found_out_within(RAISE_FOR + SignedDuration::from_hours(1))
+    }
+
+    pub fn has_found_out(&self) -> bool {
+        self.found_out_within(RAISE_FOR)
+    }
+
+    /// Whether to raise desired capacity rather than call LaunchInstances. Nobody has confirmed that
+    /// managed node groups accept the latter, so it is tried on them only where the zone matters.
+    pub fn raises(&self, pinned: bool) -> bool {
+        let group = self.group;
+        let doubtful = group.node_group.is_some() && !pinned;
+        !group.takes_launch_instances || group.capacity_rebalance || doubtful || self.has_found_out()
+    }
+
+    /// Calls that began before the group became leased must have settled first.
+    pub fn may_set_desired(&self) -> bool {
+        self.is_always_leased() || (self.has_found_out() && !self.found_out_within(CALL_SETTLED))
+    }
+}

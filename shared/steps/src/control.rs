@@ -1,0 +1,73 @@
+//! The configuration and the pause, as a step finds them.
+
+use crate::{
+    ports::{Answer, PortError, Ports},
+    table,
+};
+use bailiff_core::{
+    config::{Config, SpotSettings},
+    gate::{Gate, Pause},
+    ids::GroupName,
+    store::{Key, StoredConfig},
+};
+use std::{cell::RefCell, rc::Rc};
+
+thread_local! {
+    /// The last document parsed. A warm function sees the same one for weeks.
+    static PARSED: RefCell<Option<(String, Rc<Config>)>> = const { RefCell::new(None) };
+}
+
+#[derive(Default)]
+pub struct Control {
+    config: Rc<Config>,
+    pause: Option<Pause>,
+}
+
+impl Control {
+    /// Until the sweeper has made the table's first copy of the document, the parameter itself counts.
+    pub async fn read(ports: Ports<'_>) -> Answer<Self> {
+        let (mut stored, mut pause) = (None, None);
+        for item in ports.store.query(Key::CONTROL).await? {
+            if item.key == Key::config() {
+                stored = Some(table::typed::<StoredConfig>(item)?.value);
+            } else if item.key == Key::pause() {
+                pause = Some(table::typed::<Pause>(item)?.value);
+            }
+        }
+        match stored {
+            Some(stored) => Ok(Self { config: parse(&stored.text)?, pause }),
+            None => Ok(Self { pause, ..Self::without_table(ports).await? }),
+        }
+    }
+
+    /// Enough for forced work, which no pause stops. A bad document is an error here, not the defaults:
+    /// it may have been meant to say `mode: observe`.
+    pub async fn without_table(ports: Ports<'_>) -> Answer<Self> {
+        let text = ports.config.read().await?.map(|stored| stored.text).unwrap_or_default();
+        Ok(Self { config: parse(&text)?, pause: None })
+    }
+
+    pub fn settings(&self, group: &GroupName) -> &SpotSettings {
+        self.config.spot_for(group)
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.pause.is_some()
+    }
+
+    pub fn gate(&self, group: &GroupName) -> Gate {
+        Gate { mode: self.settings(group).mode, pause: self.pause.clone() }
+    }
+}
+
+fn parse(text: &str) -> Answer<Rc<Config>> {
+    PARSED.with_borrow_mut(|parsed| {
+        if let Some((_, config)) = parsed.as_ref().filter(|(known, _)| known == text) {
+            return Ok(Rc::clone(config));
+        }
+        let invalid = |error| PortError::Unreadable(format!("there is no valid configuration: {error}"));
+        let config = Rc::new(Config::parse(text).map_err(invalid)?);
+        *parsed = Some((text.into(), Rc::clone(&config)));
+        Ok(config)
+    })
+}

@@ -1,0 +1,140 @@
+//! One slice of the one drain: cordon, evict what is due, and say how far it has got.
+
+use crate::{
+    lookup::cluster_unknown,
+    ports::{Answer, PortError, Ports},
+};
+use bailiff_core::{
+    cluster::{Eviction, Node},
+    config::SpotSettings,
+    drain::{
+        holds, marks,
+        order::{self, Deadline, Removal},
+    },
+    gate::{Gate, Urgency},
+    reason::Reason,
+    spot::outcome::DrainCursor,
+};
+use futures::{StreamExt, stream};
+
+/// Requests in flight. A full node of 110 pods takes four rounds, which fit a step even if all time out.
+const CONCURRENCY: usize = 32;
+
+pub enum Progress {
+    Done,
+    /// It ends by itself: pods are shutting down, or volumes detaching.
+    Waiting(Reason),
+    /// It may never end.
+    Blocked(Reason),
+    /// It must not go on.
+    Forbidden(Reason),
+}
+
+pub struct Slice<'a> {
+    pub ports: Ports<'a>,
+    pub gate: &'a Gate,
+    pub settings: &'a SpotSettings,
+    pub node: &'a Node,
+}
+
+impl Slice<'_> {
+    pub async fn run(&self, cursor: &mut DrainCursor) -> Progress {
+        let urgency = if cursor.cutoff.is_some() { Urgency::Forced } else { Urgency::Voluntary };
+        if let Err(reason) = self.gate.may_remove(urgency) {
+            return Progress::Forbidden(reason);
+        }
+        let cordoned = match self.cordon(urgency).await {
+            Ok(was_open) => {
+                cursor.cordoned_at.take_if(|_| was_open);
+                cursor.cordoned_at.get_or_insert(self.ports.clock.now());
+                Ok(())
+            }
+            Err(error) => Err(Progress::Blocked(cluster_unknown(error))),
+        };
+        // Under a deadline, pods that may come back to this node are still better off evicted.
+        match cordoned {
+            Err(blocked) if urgency == Urgency::Voluntary => blocked,
+            Err(blocked) => self.evict(urgency, cursor).await.unwrap_or(blocked),
+            Ok(()) => self.evict(urgency, cursor).await.unwrap_or_else(|| self.finish(cursor)),
+        }
+    }
+
+    /// Returns whether the node was open to pods until now.
+    async fn cordon(&self, urgency: Urgency) -> Answer<bool> {
+        let Some(patch) = marks::cordon(self.node, urgency) else { return Ok(false) };
+        let (nodes, name) = (self.ports.nodes, &self.node.name);
+        match nodes.patch(name, &patch).await {
+            // For voluntary work a conflict may be an undo, so it has to look at its record again first.
+            Err(PortError::Conflict) if urgency == Urgency::Forced => {
+                let node =
+                    nodes.get(name).await?.filter(|node| node.uid == self.node.uid).ok_or(PortError::Conflict)?;
+                if let Some(patch) = marks::cordon(&node, urgency) {
+                    nodes.patch(name, &patch).await?;
+                }
+            }
+            answer => answer?,
+        }
+        Ok(!self.node.unschedulable)
+    }
+
+    /// `None` if no pod is left to move.
+    async fn evict(&self, urgency: Urgency, cursor: &mut DrainCursor) -> Option<Progress> {
+        let pods = match self.ports.pods.on_node(&self.node.name).await {
+            Ok(pods) => pods,
+            Err(error) => return Some(Progress::Blocked(cluster_unknown(error))),
+        };
+        let now = self.ports.clock.now();
+        if let Some(hold) = holds::annotated(self.node, &pods, now).filter(|_| urgency == Urgency::Voluntary) {
+            return Some(Progress::Forbidden(hold));
+        }
+        let count = order::remaining(&pods, now).count();
+        if count == 0 {
+            return None;
+        }
+        cursor.empty_at = None;
+        let deadline = cursor.cutoff.map(|cutoff| Deadline { cutoff, max_grace: self.settings.max_pod_grace });
+        let removals = order::removals(&pods, deadline, now);
+        let tries =
+            stream::iter(&removals).map(|it| async move { Some((&it.pod, self.remove(it, urgency).await.err()?)) });
+        let mut refused: Vec<_> = tries.buffer_unordered(CONCURRENCY).filter_map(async |it| it).collect().await;
+        refused.sort();
+        let node = self.node.name.to_string();
+        Some(match refused.first() {
+            Some((pod, detail)) => {
+                let (pod, detail) = (pod.to_string(), detail.clone());
+                Progress::Blocked(Reason::EvictionRefused { node, count: refused.len(), pod, detail })
+            }
+            None if removals.is_empty() => Progress::Waiting(Reason::PodsLeaving { node, count }),
+            // Pods that tolerate the cordon can come back as fast as they go.
+            None => Progress::Blocked(Reason::PodsLeaving { node, count }),
+        })
+    }
+
+    async fn remove(&self, removal: &Removal, urgency: Urgency) -> Result<(), String> {
+        let permit = self.gate.permit(urgency, removal.pod.clone()).map_err(|reason| reason.to_string())?;
+        let refusal = match self.ports.pods.evict(&permit, removal.grace_seconds).await {
+            Ok(Eviction::Started | Eviction::Gone) => return Ok(()),
+            Ok(Eviction::Refused(detail)) => detail,
+            Err(error) => error.to_string(),
+        };
+        let grace = removal.or_delete.ok_or(refusal)?;
+        self.ports.pods.delete(&permit, grace).await.map_err(|error| error.to_string())?;
+        self.ports.reporter.metric("PodsDeletedAtDeadline", 1.0);
+        Ok(())
+    }
+
+    fn finish(&self, cursor: &mut DrainCursor) -> Progress {
+        let (now, node) = (self.ports.clock.now(), self.node.name.to_string());
+        let empty_at = *cursor.empty_at.get_or_insert(now);
+        let count = self.node.attached_volumes;
+        if cursor.cutoff.is_some_and(|cutoff| now >= cutoff) {
+            Progress::Done
+        } else if cursor.cordoned_at.is_none_or(|at| now < at + order::SETTLE) {
+            Progress::Waiting(Reason::Draining { node })
+        } else if count > 0 && now < empty_at + self.settings.volume_detach_timeout {
+            Progress::Waiting(Reason::VolumesAttached { node, count })
+        } else {
+            Progress::Done
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Reads of a group, shared through the table so that a storm of pollers costs Auto Scaling one call.
+
+use crate::{
+    ports::{Answer, PortError, Ports},
+    table,
+};
+use bailiff_core::{
+    fleet::Snapshot,
+    ids::GroupName,
+    store::{Key, Write},
+};
+use jiff::SignedDuration;
+
+/// The oldest shared read that a step accepts.
+pub const MAX_AGE: SignedDuration = SignedDuration::from_secs(5);
+
+/// A larger group could outgrow DynamoDB's 400 KB item, and is read directly.
+const MOST_SHARED: usize = 2500;
+
+/// `None` if the group is gone. It works without the table too.
+pub async fn shared(ports: Ports<'_>, name: &GroupName, max_age: SignedDuration) -> Answer<Option<Snapshot>> {
+    let mut tries = 0;
+    loop {
+        let Ok(stored) = table::get::<Snapshot>(ports.store, &Key::snapshot(name)).await else {
+            return read(ports, name).await;
+        };
+        if let Some(stored) = stored.filter(|stored| ports.clock.now() < stored.value.read_at + max_age) {
+            return Ok(Some(stored.value));
+        }
+        match fresh(ports, name).await {
+            // Whoever got through is about to share what it read.
+            Err(PortError::Throttled(_)) if tries < 2 => {
+                tries += 1;
+                ports.clock.sleep(SignedDuration::from_secs_f64(0.2 + 0.3 * ports.clock.jitter())).await;
+            }
+            answer => return answer,
+        }
+    }
+}
+
+/// Reads the group now, and shares the result.
+pub async fn fresh(ports: Ports<'_>, name: &GroupName) -> Answer<Option<Snapshot>> {
+    let snapshot = read(ports, name).await?;
+    if let Some(snapshot) = snapshot.as_ref().filter(|snapshot| snapshot.group.instances.len() <= MOST_SHARED) {
+        let now = ports.clock.now();
+        let write = Write::overwrite(Key::snapshot(name), snapshot.clone(), now);
+        // If this fails, others read for themselves.
+        let _ = ports.store.commit(&[write.expiring(now + SignedDuration::from_hours(24))]).await;
+    }
+    Ok(snapshot)
+}
+
+async fn read(ports: Ports<'_>, name: &GroupName) -> Answer<Option<Snapshot>> {
+    let read_at = ports.clock.now();
+    let Some(group) = ports.fleet.group(name).await? else { return Ok(None) };
+    // A failure only cuts a timeout short, so the read is good without it.
+    let short = group.shortfall() > 0 && group.belongs_to(ports.cluster);
+    let last_failure = if short { ports.fleet.last_failure(name).await.unwrap_or_default() } else { None };
+    Ok(Some(Snapshot { read_at, group, last_failure }))
+}

@@ -1,0 +1,111 @@
+//! What the CLI does to a stack. None of it needs the cluster.
+
+use crate::{
+    ports::{Answer, PortError, Store, Workflows},
+    spot::executions,
+    table::{self, TRIES},
+};
+use bailiff_core::{
+    gate::Pause,
+    ids::{GroupName, InstanceId, NodeName, RecordId},
+    reason::Reason,
+    spot::{memory::Memory, outcome::Outcome, record::Record},
+    store::{Condition, Key, StoredConfig, Write},
+};
+use jiff::Timestamp;
+
+pub struct Overview {
+    pub pause: Option<Pause>,
+    /// Oldest first.
+    pub records: Vec<Record>,
+}
+
+pub async fn status(store: &dyn Store) -> Answer<Overview> {
+    let pause = table::get::<Pause>(store, &Key::pause()).await?.map(|read| read.value);
+    let mut records = table::open_records(store).await?;
+    records.sort_by_key(|record| record.opened_at);
+    Ok(Overview { pause, records })
+}
+
+/// Makes a valid document, as just read from its parameter, the one that steps use.
+///
+/// Versions can't order two documents, since a deleted parameter starts again at 1. If two writers
+/// cross, the sweeper's next pass puts the table right.
+pub async fn apply_config(store: &dyn Store, config: StoredConfig, now: Timestamp) -> Answer<()> {
+    for _ in 0..TRIES {
+        let stored = table::get::<StoredConfig>(store, &Key::config()).await?;
+        if stored.as_ref().is_some_and(|stored| stored.value == config) {
+            return Ok(());
+        }
+        let write = Write::replace(Key::config(), config.clone(), stored.map(|stored| stored.revision), now);
+        match store.commit(&[write]).await {
+            Err(PortError::Conflict) => {}
+            done => return done,
+        }
+    }
+    Err(PortError::Conflict)
+}
+
+pub async fn pause(store: &dyn Store, pause: Pause) -> Answer<()> {
+    let now = pause.since;
+    store.commit(&[Write::overwrite(Key::pause(), pause, now)]).await
+}
+
+pub struct Resumed {
+    pub was_paused: bool,
+    /// The groups whose count of instances that never joined was cleared.
+    pub forgiven: Vec<GroupName>,
+}
+
+/// Lifts the pause and the stops for failures to join, and wakes the records that waited.
+pub async fn resume(store: &dyn Store, workflows: &dyn Workflows, now: Timestamp) -> Answer<Resumed> {
+    let was_paused = store.get(&Key::pause()).await?.is_some();
+    store.commit(&[Write::Delete(Key::pause(), Condition::Always)]).await?;
+    let mut forgiven = Vec::new();
+    for item in store.query(Key::MEMORIES).await? {
+        let key = item.key.clone();
+        if !table::typed::<Memory>(item)?.value.never_joined.is_empty() {
+            table::update(store, &key, now, Memory::forgive_join_failures).await?;
+            forgiven.push(GroupName::new(&key.sk));
+        }
+    }
+    for record in table::open_records(store).await? {
+        if matches!(record.status.reason, Reason::Paused { .. }) || record.status.outcome == Outcome::NoCapacity {
+            executions::replace_owner(store, workflows, &record, now, |record| record.search.retry_at = None).await?;
+        }
+    }
+    Ok(Resumed { was_paused, forgiven })
+}
+
+/// Asks the open record of a node or an instance to undo what it can and close. `None` if there is none.
+pub async fn cancel(
+    store: &dyn Store,
+    workflows: &dyn Workflows,
+    name: &str,
+    now: Timestamp,
+) -> Answer<Option<Record>> {
+    let (node, instance) = (Some(NodeName::new(name)), InstanceId::new(name));
+    let named = |record: &Record| {
+        record.id == RecordId::new(name)
+            || record.node == node
+            || record.members.iter().any(|member| member.instance == instance || member.node == node)
+    };
+    for _ in 0..TRIES {
+        let Some(record) = table::open_records(store).await?.into_iter().find(named) else { return Ok(None) };
+        let cancel = |record: &mut Record| record.cancelled_at = record.cancelled_at.or(Some(now));
+        if let Some(record) = executions::replace_owner(store, workflows, &record, now, cancel).await? {
+            return Ok(Some(record));
+        }
+    }
+    Err(PortError::Conflict)
+}
+
+/// The record as it is now, open or closed.
+pub async fn reread(store: &dyn Store, record: &Record) -> Answer<Option<Record>> {
+    let open = table::get::<Record>(store, &Key::open(&record.id)).await?;
+    let read = match open.filter(|open| open.value.opened_at == record.opened_at) {
+        Some(open) => Some(open),
+        None => table::get(store, &Key::closed(&record.id, record.opened_at)).await?,
+    };
+    Ok(read.map(|read| read.value))
+}

@@ -1,0 +1,150 @@
+//! What the steps need from the outside world.
+
+use async_trait::async_trait;
+use bailiff_core::{
+    cluster::{Eviction, Node, NodeEvent, NodePatch, Pod, PodRef, Volume},
+    fleet::{Group, Instance, Interruption, LaunchFailure, LaunchReply, LaunchRequest},
+    gate::Permit,
+    ids::{ClusterName, ExecutionName, GroupName, InstanceId, NodeName},
+    store::{Item, Key, StoredConfig, Write},
+};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+/// The variants differ in what they let a caller conclude about a write.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum PortError {
+    /// Turned away for now. Nothing changed.
+    #[error("throttled: {0}")]
+    Throttled(String),
+    /// Turned away for good: validation or permission. Nothing changed.
+    #[error("refused: {0}")]
+    Refused(String),
+    /// What was read has changed since, or another transaction is in the way.
+    #[error("changed by someone else")]
+    Conflict,
+    /// No answer, or a server error. A write may or may not have happened.
+    #[error("unavailable: {0}")]
+    Unavailable(String),
+    /// An answer or a stored item that this version cannot understand.
+    #[error("unreadable: {0}")]
+    Unreadable(String),
+}
+
+pub type Answer<T> = Result<T, PortError>;
+
+/// Auto Scaling and EC2. Reads may trail writes, and return every page or an error.
+#[async_trait(?Send)]
+pub trait Fleet {
+    /// `None` if there is no such group, or it is being deleted.
+    async fn group(&self, name: &GroupName) -> Answer<Option<Group>>;
+    /// The groups tagged for the cluster.
+    async fn groups(&self, cluster: &ClusterName) -> Answer<Vec<Group>>;
+    /// The newest failed launch among the group's recent activities.
+    async fn last_failure(&self, group: &GroupName) -> Answer<Option<LaunchFailure>>;
+    /// Whether an activity since then shows that the instance was terminated with a decrement.
+    async fn shrank_for(&self, group: &GroupName, instance: &InstanceId, since: Timestamp) -> Answer<bool>;
+    /// Whether an instance refresh or a node group update is under way.
+    async fn is_updating(&self, group: &Group) -> Answer<bool>;
+    /// Leaves out the ids that EC2 doesn't know.
+    async fn instances(&self, ids: &[InstanceId]) -> Answer<Vec<Instance>>;
+    /// Every spot instance of the region that is marked for interruption, and those of the given
+    /// groups that EC2 has taken and still describes.
+    async fn interruptions(&self, groups: &[GroupName]) -> Answer<Vec<Interruption>>;
+
+    // These three are sent once: an SDK retry would hide whether the first try took effect.
+
+    /// A token still in progress is `Unavailable`.
+    async fn launch(&self, request: &LaunchRequest) -> Answer<LaunchReply>;
+    async fn set_desired(&self, group: &GroupName, desired: i32) -> Answer<()>;
+    async fn terminate(&self, permit: &Permit<InstanceId>, decrement: bool) -> Answer<()>;
+}
+
+#[async_trait(?Send)]
+pub trait Nodes {
+    async fn get(&self, name: &NodeName) -> Answer<Option<Node>>;
+    async fn list(&self) -> Answer<Vec<Node>>;
+    /// `Conflict` if the Node has changed or gone since it was read.
+    async fn patch(&self, name: &NodeName, patch: &NodePatch) -> Answer<()>;
+    async fn announce(&self, event: &NodeEvent) -> Answer<()>;
+}
+
+#[async_trait(?Send)]
+pub trait Pods {
+    async fn on_node(&self, node: &NodeName) -> Answer<Vec<Pod>>;
+    /// Streams every unfinished pod of the cluster. After an error the visitor has seen only some.
+    async fn each(&self, visit: &mut dyn FnMut(Pod)) -> Answer<()>;
+    /// `None` if the claim is missing or unbound.
+    async fn volume(&self, namespace: &str, claim: &str) -> Answer<Option<Volume>>;
+    /// With the pod's own grace period unless one is given.
+    async fn evict(&self, permit: &Permit<PodRef>, grace_seconds: Option<i64>) -> Answer<Eviction>;
+    /// Ignores PodDisruptionBudgets. A pod that is already gone is no error.
+    async fn delete(&self, permit: &Permit<PodRef>, grace_seconds: i64) -> Answer<()>;
+}
+
+/// The table. Reads are strongly consistent.
+#[async_trait(?Send)]
+pub trait Store {
+    async fn get(&self, key: &Key) -> Answer<Option<Item>>;
+    /// A whole partition, in key order.
+    async fn query(&self, pk: &str) -> Answer<Vec<Item>>;
+    /// All of the writes or none. At most 100, each to its own key.
+    async fn commit(&self, writes: &[Write]) -> Answer<()>;
+}
+
+/// The SSM parameter that users edit.
+#[async_trait(?Send)]
+pub trait ConfigSource {
+    async fn read(&self) -> Answer<Option<StoredConfig>>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Machine {
+    SpotGuard,
+    SelfCheck,
+}
+
+#[async_trait(?Send)]
+pub trait Workflows {
+    /// A name that has been used already is no error.
+    async fn start(&self, machine: Machine, name: &ExecutionName, input: &Value) -> Answer<()>;
+    /// False for an execution that has ended or is unknown. May trail a start.
+    async fn is_running(&self, machine: Machine, name: &ExecutionName) -> Answer<bool>;
+}
+
+#[async_trait(?Send)]
+pub trait Clock {
+    fn now(&self) -> Timestamp;
+    /// A random number from 0 up to 1, to spread out the waits of a storm.
+    fn jitter(&self) -> f64;
+    async fn sleep(&self, duration: SignedDuration);
+}
+
+/// Logs and metrics. Neither may block.
+pub trait Reporter {
+    fn log(&self, line: &LogLine<'_>);
+    /// A count, in the namespace `Bailiff` with the dimension `Cluster`.
+    fn metric(&self, name: &'static str, value: f64);
+}
+
+#[derive(Debug)]
+pub struct LogLine<'a> {
+    pub warning: bool,
+    /// The record, instance or group that it is about.
+    pub subject: &'a str,
+    pub outcome: &'a str,
+    pub reason: &'a str,
+}
+
+#[derive(Clone, Copy)]
+pub struct Ports<'a> {
+    pub cluster: &'a ClusterName,
+    pub fleet: &'a dyn Fleet,
+    pub nodes: &'a dyn Nodes,
+    pub pods: &'a dyn Pods,
+    pub store: &'a dyn Store,
+    pub config: &'a dyn ConfigSource,
+    pub workflows: &'a dyn Workflows,
+    pub clock: &'a dyn Clock,
+    pub reporter: &'a dyn Reporter,
+}

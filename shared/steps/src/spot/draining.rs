@@ -1,0 +1,204 @@
+//! DrainNode: one slice of a member's drain, and what the record is told of it.
+
+use super::{end, go_on, handed_over, report};
+use crate::{
+    StepError,
+    control::Control,
+    drain::{Progress, Slice},
+    lookup,
+    ports::{Answer, Ports},
+    table,
+};
+use bailiff_core::{
+    ids::ExecutionName,
+    limits::ROUNDS_PER_EXECUTION,
+    reason::Reason,
+    spot::{
+        outcome::{Cursor, DrainCursor, Outcome, Output},
+        record::{Member, Phase, Record},
+        removal,
+        seen::Sight,
+    },
+    store::Key,
+};
+use jiff::{SignedDuration, Timestamp};
+
+/// Short, because a budget that frees up or a pod's time that runs out is only noticed between slices.
+const FORCED_PAUSE: SignedDuration = SignedDuration::from_secs(2);
+
+pub async fn drain_node(ports: Ports<'_>, me: &ExecutionName, cursor: Cursor) -> Result<Output, StepError> {
+    let drain = cursor.drain.clone().ok_or_else(|| StepError::BadPayload("its cursor names no node".into()))?;
+    // The Node is read before the record. An undo then either shows in the record or defeats our patch.
+    let sight = lookup::node(ports, &drain.instance, &drain.node_names).await;
+    let step = DrainStep { ports, me, cursor, drain, sight };
+    match step.drain.cutoff {
+        Some(cutoff) => Ok(step.forced(cutoff).await),
+        None => Ok(step.voluntary().await?),
+    }
+}
+
+struct DrainStep<'a> {
+    ports: Ports<'a>,
+    me: &'a ExecutionName,
+    cursor: Cursor,
+    drain: DrainCursor,
+    sight: Sight,
+}
+
+impl DrainStep<'_> {
+    /// Needs nothing from the table, and can't fail.
+    async fn forced(mut self, cutoff: Timestamp) -> Output {
+        let ports = self.ports;
+        let control = if self.drain.unrecorded.is_none() { Control::read(ports).await.ok() } else { None };
+        let recorded = control.is_some();
+        let control = match control {
+            Some(control) => control,
+            // The mode was enforce a moment ago, when this drain began.
+            None => Control::without_table(ports).await.unwrap_or_default(),
+        };
+        let first = self.drain.cordoned_at.is_none();
+        let progress = self.slice(&control).await;
+        let now = ports.clock.now();
+        let (outcome, reason) = match progress {
+            Progress::Done => (Outcome::Drained, Reason::Empty { node: self.label() }),
+            _ if now >= cutoff => (Outcome::DeadlineReached, Reason::DeadlineReached { node: self.label() }),
+            Progress::Waiting(why) | Progress::Blocked(why) | Progress::Forbidden(why) => (Outcome::Evicting, why),
+        };
+        let noted = if recorded { self.note_forced(outcome, &reason).await.ok() } else { None };
+        if noted == Some(Noted::NotMine) {
+            return handed_over(&self.cursor);
+        }
+        if first && self.drain.cordoned_at.is_some() {
+            let deadline = cutoff + bailiff_core::limits::DEADLINE_MARGIN;
+            self.tell(&control, Outcome::Draining, &Reason::Warned { instance: self.drain.instance.clone(), deadline })
+                .await;
+        }
+        if noted == Some(Noted::News) {
+            self.tell(&control, outcome, &reason).await;
+        }
+        let pause = FORCED_PAUSE.min(cutoff.duration_since(now));
+        match (self.drain.unrecorded.is_some(), outcome) {
+            (true, _) if now >= cutoff => end(Outcome::NeverRecorded, &reason),
+            (true, _) => self.again(Outcome::Unrecorded, &reason, pause),
+            // Until the record knows that the node is empty, nothing removes it before the deadline.
+            (false, Outcome::Drained) if noted.is_none() && now < cutoff => {
+                self.again(Outcome::Evicting, &reason, pause)
+            }
+            (false, Outcome::Evicting) => self.again(outcome, &reason, pause),
+            (false, _) => end(outcome, &reason),
+        }
+    }
+
+    async fn note_forced(&self, outcome: Outcome, reason: &Reason) -> Answer<Noted> {
+        let instance = &self.drain.instance;
+        let noted = table::update_record(self.ports.store, &self.cursor.record, self.ports.clock.now(), |record| {
+            let mine = record.is_drained_by(instance, self.me);
+            let drain = &mut record.member_mut(instance)?.drain;
+            if !mine {
+                return Some(Noted::NotMine);
+            }
+            if outcome == Outcome::Drained {
+                drain.phase = Phase::Done;
+            }
+            let old = drain.blocker.replace(reason.clone());
+            Some(if old.as_ref() == Some(reason) { Noted::Same } else { Noted::News })
+        });
+        Ok(noted.await?.map_or(Noted::Same, |(_, noted)| noted))
+    }
+
+    async fn voluntary(mut self) -> Answer<Output> {
+        let (ports, instance) = (self.ports, self.drain.instance.clone());
+        let record = table::get::<Record>(ports.store, &Key::open(&self.cursor.record)).await?.map(|read| read.value);
+        let Some(record) = record.filter(|record| record.owner.execution == *self.me) else {
+            return Ok(handed_over(&self.cursor));
+        };
+        let undisturbed =
+            removal::undisturbed_drain(&record, &instance).filter(|_| self.cursor.round < ROUNDS_PER_EXECUTION);
+        let Some((member, since)) = undisturbed else { return Ok(self.back(&Reason::Draining { node: self.label() })) };
+        let control = Control::read(ports).await?;
+        let progress = match self.uncovered(&record, member).await {
+            Some(why) => Progress::Forbidden(why),
+            None => self.slice(&control).await,
+        };
+
+        let (settings, now) = (control.settings(&self.drain.group), ports.clock.now());
+        let (phase, reason) = match progress {
+            Progress::Done => (Phase::Done, Reason::Empty { node: self.label() }),
+            Progress::Forbidden(why) => (Phase::Idle, why),
+            Progress::Blocked(why) if now >= since + settings.drain_timeout => (Phase::Idle, why),
+            Progress::Blocked(why) | Progress::Waiting(why) => (Phase::Running { since }, why),
+        };
+        let noted = table::update_record(ports.store, &record.id, now, |record| {
+            removal::undisturbed_drain(record, &instance).filter(|(_, began)| *began == since)?;
+            let member = record.member_mut(&instance)?;
+            // A pause is no failure of the drain, so it goes on as soon as the pause ends.
+            if phase == Phase::Idle && !matches!(reason, Reason::Paused { .. } | Reason::Observing) {
+                member.put_off_drain(reason.clone(), settings, now);
+            }
+            (member.drain.phase, member.drain.blocker) = (phase, Some(reason.clone()));
+            Some(record.set_status(Outcome::Draining, reason.clone(), now))
+        });
+        let noted = noted.await?.map(|(_, news)| news);
+        if noted == Some(true) {
+            self.tell(&control, Outcome::Draining, &reason).await;
+        }
+        let goes_on = noted.is_some() && matches!(phase, Phase::Running { .. });
+        Ok(if goes_on { self.again(Outcome::Evicting, &reason, settings.poll_interval) } else { self.back(&reason) })
+    }
+
+    /// Why the member's pods have nowhere to go, going by the Nodes as they are now.
+    async fn uncovered(&self, record: &Record, member: &Member) -> Option<Reason> {
+        let mut why = Reason::Uncovered { node: member.label() };
+        for side in removal::covering_sides(record, member)? {
+            let mut serving = record.has_enough(*side) && record.kept(*side).next().is_some();
+            for cover in record.kept(*side) {
+                let sight = lookup::node(self.ports, &cover.instance, &cover.names()).await;
+                serving &= sight.node().is_some_and(|node| node.is_serving());
+                if let Sight::Unknown(reason) = sight {
+                    why = reason;
+                }
+            }
+            if serving {
+                return None;
+            }
+        }
+        Some(why)
+    }
+
+    async fn slice(&mut self, control: &Control) -> Progress {
+        let (gate, settings) = (control.gate(&self.drain.group), control.settings(&self.drain.group));
+        match &self.sight {
+            Sight::Node(node) => Slice { ports: self.ports, gate: &gate, settings, node }.run(&mut self.drain).await,
+            Sight::Absent if self.drain.cordoned_at.is_some() => Progress::Done,
+            // It may be about to register, or go by a name that we don't know.
+            Sight::Absent => Progress::Blocked(Reason::NoNode { instance: self.drain.instance.clone() }),
+            Sight::Unknown(reason) => Progress::Blocked(reason.clone()),
+        }
+    }
+
+    fn label(&self) -> String {
+        self.sight.node().map_or_else(|| self.drain.instance.to_string(), |node| node.name.to_string())
+    }
+
+    async fn tell(&self, control: &Control, outcome: Outcome, reason: &Reason) {
+        let enforcing = control.settings(&self.drain.group).mode == bailiff_core::config::Mode::Enforce;
+        let node = self.sight.node().map(|node| &node.name).filter(|_| enforcing);
+        report::news(self.ports, self.cursor.record.as_str(), node, outcome, reason).await;
+    }
+
+    fn again(self, outcome: Outcome, reason: &Reason, pause: SignedDuration) -> Output {
+        go_on(outcome, reason, pause, Cursor { drain: Some(self.drain), ..self.cursor })
+    }
+
+    /// Back to the capacity steps, which decide what follows.
+    fn back(&self, reason: &Reason) -> Output {
+        go_on(Outcome::DrainEnded, reason, SignedDuration::ZERO, Cursor { drain: None, ..self.cursor.clone() })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Noted {
+    News,
+    Same,
+    NotMine,
+}

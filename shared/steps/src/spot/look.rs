@@ -1,0 +1,173 @@
+//! Observes a record's world and brings the record up to date. Every capacity step begins with this.
+
+use super::{resize, work::Work};
+use crate::{
+    control::Control,
+    groups, lookup,
+    ports::{Answer, PortError, Ports},
+    table::{self, Read},
+};
+use bailiff_core::{
+    config::Mode,
+    drain::marks,
+    fleet::{Group, Instance},
+    gate::Urgency,
+    ids::{GroupName, InstanceId},
+    limits::READ_LAG,
+    reason::Reason,
+    spot::{
+        arrivals, closing,
+        record::{Member, Phase, Record, Side},
+        review, search,
+        seen::{GroupView, Seen, Sight},
+    },
+    store::Key,
+};
+use futures::future::join_all;
+use jiff::SignedDuration;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// The record is left for the caller to store.
+pub async fn look(ports: Ports<'_>, stored: Read<Record>) -> Answer<Work<'_>> {
+    let record = stored.value.clone();
+    let control = Control::read(ports).await?;
+    let (settings, gate) = (control.settings(&record.spot.group).clone(), control.gate(&record.spot.group));
+    let max_age = settings.poll_interval.min(groups::MAX_AGE);
+    let spot = view(ports, &record.spot.group, max_age).await?;
+    let on_demand = match &record.on_demand {
+        Some(book) => view(ports, &book.group, max_age).await?,
+        None => GroupView::default(),
+    };
+    let seen = Seen { now: ports.clock.now(), settings, gate, spot, on_demand, nodes: BTreeMap::new(), peers: None };
+    let mut work = Work { ports, record, seen, lessons: Vec::new(), stored };
+
+    resize::inquire(&mut work).await?;
+    let described = describe(&work).await;
+    review::presence(&mut work.record, &work.seen, &described, &mut work.lessons);
+    let mut searched = Vec::new();
+    for side in Side::BOTH {
+        searched.extend(adopt(&mut work, side).await?.then_some(side));
+    }
+    work.seen.nodes = sights(&work).await;
+    review::health(&mut work.record, &work.seen, &mut work.lessons);
+    if review::needs_peers(&work.record, &work.seen) {
+        let mut peers = table::open_records(ports.store).await?;
+        peers.retain(|peer| peer.id != work.record.id);
+        work.seen.peers = Some(peers);
+    }
+    for side in searched {
+        arrivals::doubt_slots(&mut work.record, &work.seen, side, &mut work.lessons);
+    }
+    review::roles(&mut work.record, &work.seen);
+    search::review(&mut work.record, &work.seen, &mut work.lessons);
+    mark(&mut work).await?;
+    Ok(work)
+}
+
+pub async fn view(ports: Ports<'_>, group: &GroupName, max_age: SignedDuration) -> Answer<GroupView> {
+    let snapshot = groups::shared(ports, group, max_age).await?.filter(|it| it.group.belongs_to(ports.cluster));
+    let (memory, _) = table::get_or_default(ports.store, &Key::memory(group)).await?;
+    Ok(GroupView { snapshot, memory })
+}
+
+/// Asks EC2 about members whose Node has no name yet, and about those that it may have taken by now.
+async fn describe(work: &Work<'_>) -> Vec<Instance> {
+    let of_interest = |member: &&Member| {
+        member.is_live()
+            && (member.names().is_empty() || member.cutoff().is_some_and(|at| work.seen.now >= at + READ_LAG))
+    };
+    let ids: Vec<_> = work.record.members.iter().filter(of_interest).map(|member| member.instance.clone()).collect();
+    if ids.is_empty() {
+        return Vec::new();
+    }
+    // With no answer such a member's Node stays Unknown, and a removal asks again.
+    work.ports.fleet.instances(&ids).await.unwrap_or_default()
+}
+
+/// Adopts what the group has launched for us. Returns whether every candidate was considered.
+async fn adopt(work: &mut Work<'_>, side: Side) -> Answer<bool> {
+    let (record, seen) = (&mut work.record, &work.seen);
+    arrivals::note_nothing_owed(record, seen, side, None);
+    let expected = record.pending.is_none() && record.cancelled_at.is_none() && arrivals::expected(record, seen, side);
+    let Some(group) = seen.group(side).filter(|_| expected) else { return Ok(false) };
+    let Some(unclaimed) = unclaimed(work.ports, group).await? else { return Ok(false) };
+    arrivals::adopt(record, seen, side, unclaimed, &mut work.lessons);
+    Ok(true)
+}
+
+/// The group's live instances that have no claim. `None` if EC2 has yet to hear of one, which may be
+/// the very one that a record is waiting for.
+pub async fn unclaimed(ports: Ports<'_>, group: &Group) -> Answer<Option<Vec<Instance>>> {
+    let claims = ports.store.query(&Key::claims(&group.name)).await?;
+    let claimed: BTreeSet<&str> = claims.iter().map(|item| item.key.sk.as_str()).collect();
+    let ids: Vec<InstanceId> =
+        group.live().map(|it| it.id.clone()).filter(|id| !claimed.contains(id.as_str())).collect();
+    let instances = if ids.is_empty() { Vec::new() } else { ports.fleet.instances(&ids).await? };
+    Ok((instances.len() == ids.len()).then_some(instances))
+}
+
+async fn sights(work: &Work<'_>) -> BTreeMap<InstanceId, Sight> {
+    let watched = work.record.members.iter().filter(|it| it.is_live() || it.cordoned || it.shielded);
+    let sights = watched.map(async |member| {
+        let names = member.names();
+        let sight = match lookup::node(work.ports, &member.instance, &names).await {
+            Sight::Absent if member.node.is_none() && member.is_overdue(&work.seen) => {
+                lookup::node_by_any_name(work.ports, &member.instance).await
+            }
+            Sight::Absent if names.is_empty() => {
+                Sight::Unknown(Reason::unknown(&member.instance, "EC2 has not described it"))
+            }
+            sight => sight,
+        };
+        (member.instance.clone(), sight)
+    });
+    join_all(sights).await.into_iter().collect()
+}
+
+/// Puts shields on and takes marks off. The record says so before a mark goes on, and until it is off.
+/// The Nodes were read before that commit, so an undo that follows it defeats our patch (see `marks::undo`).
+async fn mark(work: &mut Work<'_>) -> Answer<()> {
+    let mut patches = Vec::new();
+    for at in 0..work.record.members.len() {
+        let wants_shield = closing::wants_shield(&work.record, &work.record.members[at]);
+        let member = &mut work.record.members[at];
+        member.cordoned &= member.urgency() == Urgency::Voluntary;
+        if work.seen.is_absent(member) {
+            (member.cordoned, member.shielded) = (false, false);
+        }
+        let Some(node) = work.seen.node(member) else { continue };
+        let uncordon = member.cordoned && matches!(member.drain.phase, Phase::Idle | Phase::Checking);
+        let unshield = member.shielded && !wants_shield;
+        if uncordon || unshield {
+            patches.push((
+                at,
+                node.name.clone(),
+                marks::undo(node, uncordon, unshield, work.seen.now),
+                uncordon,
+                unshield,
+            ));
+        } else if let Some(patch) = marks::shield(node).filter(|_| wants_shield && work.seen.gate.mode == Mode::Enforce)
+        {
+            member.shielded = true;
+            patches.push((at, node.name.clone(), patch, false, false));
+        }
+    }
+    if patches.is_empty() {
+        return Ok(());
+    }
+    work.commit(None).await?;
+    for (at, node, patch, uncordoned, unshielded) in patches {
+        let member = &mut work.record.members[at];
+        match work.ports.nodes.patch(&node, &patch).await {
+            Ok(()) => {
+                member.cordoned &= !uncordoned;
+                member.shielded &= !unshielded;
+            }
+            // The next look tries again.
+            Err(PortError::Conflict) => {}
+            Err(error) => super::report::warn(work.ports, node.as_str(), "mark-failed", error),
+        }
+    }
+    review::forget_finished(&mut work.record, work.seen.now);
+    Ok(())
+}

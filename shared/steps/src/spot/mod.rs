@@ -1,0 +1,48 @@
+//! The steps of the `spot-guard` state machine, and the sweeper behind it.
+
+pub mod admit;
+pub mod advance;
+pub mod draining;
+pub mod executions;
+mod launch;
+mod look;
+mod prepare;
+mod remove;
+mod report;
+mod resize;
+pub mod sweeper;
+mod unannounced;
+mod work;
+
+use crate::StepError;
+use bailiff_core::{
+    reason::Reason,
+    spot::outcome::{Cursor, Outcome, Output},
+    store::FORMAT,
+};
+use jiff::SignedDuration;
+use serde_json::Value;
+
+/// The cursor in a step's input, counted one round further.
+pub fn cursor(mut input: Value) -> Result<Cursor, StepError> {
+    let cursor: Cursor = serde_json::from_value(input.get_mut("cursor").map(Value::take).unwrap_or_default())?;
+    if cursor.format > FORMAT {
+        return Err(StepError::BadPayload(format!("its format is {}, and this version reads {FORMAT}", cursor.format)));
+    }
+    Ok(Cursor { round: cursor.round.saturating_add(1), ..cursor })
+}
+
+/// An output that leads to another step. A Wait takes whole seconds, and one of none could spin.
+fn go_on(outcome: Outcome, reason: &Reason, wait: SignedDuration, cursor: Cursor) -> Output {
+    let wait_seconds = (wait.as_secs() + i64::from(wait.subsec_nanos() > 0)).max(1);
+    Output { outcome, reason: reason.to_string(), wait_seconds, cursor: Some(cursor) }
+}
+
+/// An output that ends the execution.
+fn end(outcome: Outcome, reason: &Reason) -> Output {
+    Output { outcome, reason: reason.to_string(), wait_seconds: 0, cursor: None }
+}
+
+fn handed_over(cursor: &Cursor) -> Output {
+    end(Outcome::HandedOver, &Reason::HandedOver { record: cursor.record.clone() })
+}

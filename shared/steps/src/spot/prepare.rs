@@ -1,0 +1,154 @@
+//! PrepareDrain: the checks that voluntary work has to pass before anything is cordoned.
+
+use super::{advance::Acted, work::Work};
+use crate::{
+    lookup::{self, cluster_unknown},
+    ports::{Answer, PortError, Ports},
+    table,
+};
+use bailiff_core::{
+    cluster::Node,
+    drain::{
+        fit::{self, Mover, Room},
+        holds,
+    },
+    ids::{InstanceId, NodeName},
+    reason::Reason,
+    spot::{
+        record::{Member, Phase, Pin, Role, Side},
+        removal, returns,
+        seen::Sight,
+        sharing::SeatKind,
+    },
+};
+use std::collections::BTreeSet;
+
+enum Verdict {
+    Drain,
+    /// It has no Node.
+    NothingToDrain,
+    /// More spot is to be launched first.
+    TopUp,
+    /// Its turn will come, so the pause doesn't grow.
+    Queue(Reason),
+    Block(Reason),
+}
+
+pub async fn prepare(work: &mut Work<'_>, instance: &InstanceId) -> Answer<Acted> {
+    let Some(member) = work.record.member(instance).cloned() else { return Ok(Acted::Done) };
+    let verdict = judge(work, &member).await?;
+    let (settings, now) = (&work.seen.settings, work.ports.clock.now());
+    // Two returns that blocked each other must not try again together.
+    let spread = settings.min_retry_pause.mul_f64(work.ports.clock.jitter() / 2.0);
+    if matches!(verdict, Verdict::TopUp) {
+        returns::top_up(&mut work.record);
+    }
+    let Some(member) = work.record.member_mut(instance) else { return Ok(Acted::Done) };
+    let drain = &mut member.drain;
+    (drain.phase, drain.blocker, drain.retry_at) = (Phase::Idle, None, None);
+    match verdict {
+        Verdict::Drain => (drain.phase, member.cordoned) = (Phase::Running { since: now }, true),
+        Verdict::NothingToDrain => drain.phase = Phase::Done,
+        Verdict::TopUp => {}
+        Verdict::Queue(why) => {
+            (drain.blocker, drain.retry_at) = (Some(why), Some(now + settings.min_retry_pause / 2 + spread))
+        }
+        Verdict::Block(why) => member.put_off_drain(why, settings, now + spread),
+    }
+    work.save().await.map(|()| Acted::Done)
+}
+
+async fn judge(work: &mut Work<'_>, member: &Member) -> Answer<Verdict> {
+    let node = match work.seen.nodes.get(&member.instance).cloned() {
+        Some(Sight::Node(node)) => node,
+        // Its Node was deleted, or a listing of the cluster has just shown that it has none by any name.
+        Some(Sight::Absent) if member.node.is_some() || member.is_overdue(&work.seen) => {
+            return Ok(Verdict::NothingToDrain);
+        }
+        Some(Sight::Unknown(reason)) => return Ok(Verdict::Block(reason)),
+        Some(Sight::Absent) | None => return Ok(Verdict::Block(Reason::NoNode { instance: member.instance.clone() })),
+    };
+    let returning = removal::is_return(member);
+    if returning && let Some(why) = queue_for_return(work).await? {
+        return Ok(Verdict::Queue(why));
+    }
+    match hands_off(work, &node).await {
+        Ok(None) => {}
+        Ok(Some(why)) => return Ok(Verdict::Block(why)),
+        Err(error) => return Ok(Verdict::Block(cluster_unknown(error))),
+    }
+    // A replacement makes up for the node that it replaces, unless it is out of reach of the volumes.
+    let record = &work.record;
+    let stranded = record.pin != Pin::Free && !record.members.iter().any(|it| it.is_kept() && it.zone == member.zone);
+    if returning || (stranded && member.role == Role::Doomed) {
+        check_room(work, member, &node).await
+    } else {
+        Ok(Verdict::Drain)
+    }
+}
+
+async fn queue_for_return(work: &mut Work<'_>) -> Answer<Option<Reason>> {
+    let limit = work.seen.settings.max_concurrent_returns;
+    if !work.take_seat(SeatKind::Return, Some(limit)).await? {
+        return Ok(Some(Reason::ReturnLimit { group: work.record.spot.group.clone(), limit }));
+    }
+    for group in Side::BOTH.into_iter().filter_map(|side| work.seen.group(side)) {
+        if work.ports.fleet.is_updating(group).await? {
+            return Ok(Some(Reason::Updating { group: group.name.clone() }));
+        }
+    }
+    Ok(None)
+}
+
+async fn hands_off(work: &Work<'_>, node: &Node) -> Answer<Option<Reason>> {
+    let pods = work.ports.pods.on_node(&node.name).await?;
+    if let Some(hold) = holds::annotated(node, &pods, work.seen.now) {
+        return Ok(Some(hold));
+    }
+    let local = lookup::volumes(work.ports, &pods).await?.into_iter().find(|mounted| mounted.volume.local);
+    Ok(local.map(|mounted| Reason::LocalVolume { pod: mounted.pod.id.to_string(), claim: mounted.claim.into() }))
+}
+
+/// Says that this drain is coming before it reads the others', so of any two at least one counts the other.
+async fn check_room(work: &mut Work<'_>, member: &Member, node: &Node) -> Answer<Verdict> {
+    if let Some(member) = work.record.member_mut(&member.instance) {
+        member.drain.phase = Phase::Checking;
+    }
+    work.save().await?;
+    let records = table::open_records(work.ports.store).await?;
+    let draining = records.iter().flat_map(|record| &record.members).filter(|it| it.is_draining_voluntarily());
+    let mut leaving: BTreeSet<NodeName> = draining.filter_map(|member| member.node.clone()).collect();
+    leaving.insert(node.name.clone());
+    let alone = leaving.len() == 1;
+
+    let (mut room, movers) = match survey(work.ports, leaving).await {
+        Ok(survey) => survey,
+        Err(error) => return Ok(Verdict::Block(cluster_unknown(error))),
+    };
+    let (record, seen) = (&work.record, &work.seen);
+    if !removal::is_return(member) {
+        return Ok(room.place(movers).map_or_else(Verdict::Block, |()| Verdict::Drain));
+    }
+    let had = if record.allocatable.is_empty() { &node.allocatable } else { &record.allocatable };
+    let spot: Vec<&Node> = record.kept(Side::Spot).filter_map(|member| seen.node(member)).collect();
+    let made_up = fit::make_up_for(spot.iter().copied(), had);
+    let full = |room: &Room| if made_up { Ok(()) } else { room.check_utilization(seen.settings.max_utilization) };
+    Ok(match room.place(movers).and_then(|()| full(&room)) {
+        Ok(()) => Verdict::Drain,
+        Err(why) if !alone => Verdict::Queue(why),
+        Err(_) if returns::may_top_up(record, seen, member, made_up) => Verdict::TopUp,
+        Err(why) => Verdict::Block(why),
+    })
+}
+
+async fn survey(ports: Ports<'_>, leaving: BTreeSet<NodeName>) -> Result<(Room, Vec<Mover>), PortError> {
+    let mut room = Room::new(ports.nodes.list().await?, leaving);
+    ports.pods.each(&mut |pod| room.count(pod)).await?;
+    let pods = room.take_movers();
+    let mounted = lookup::volumes(ports, &pods).await?;
+    let movers = pods.iter().map(|pod| {
+        let volumes = mounted.iter().filter(|it| it.pod.id == pod.id).map(|it| it.volume.affinity.clone()).collect();
+        Mover { pod: pod.clone(), volumes }
+    });
+    Ok((room, movers.collect()))
+}

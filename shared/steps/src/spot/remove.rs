@@ -1,0 +1,70 @@
+//! RemoveInstance and ScaleDownOnDemand: the only place where an instance is terminated.
+
+use super::{
+    advance::Acted,
+    resize::{self, Sizes, Turn},
+    work::Work,
+};
+use crate::{lookup::cluster_unknown, ports::Answer};
+use bailiff_core::{
+    drain::order,
+    gate::Urgency,
+    ids::InstanceId,
+    reason::Reason,
+    spot::{
+        plan::{self, Action},
+        record::{Call, Member},
+        removal, review,
+        seen::Sight,
+    },
+};
+use std::slice;
+
+pub async fn remove(work: &mut Work<'_>, instance: &InstanceId) -> Answer<Acted> {
+    let Some(member) = work.record.member(instance).cloned() else { return Ok(Acted::Done) };
+    let Some(turn) = Turn::ask(work, member.side).await? else { return Ok(resize::busy(work, member.side)) };
+    let described = work.ports.fleet.instances(slice::from_ref(instance)).await?;
+    let Some(snapshot) = resize::reread(work, member.side, &turn.group).await? else { return Ok(Acted::Done) };
+
+    // The plan came from a shared read. It has to hold for the fresh one too.
+    review::presence(&mut work.record, &work.seen, &described, &mut work.lessons);
+    let action = plan::next(&work.record, &work.seen).action;
+    if !matches!(action, Some(Action::Remove(id) | Action::ScaleDown(id)) if id == *instance) {
+        return work.save().await.map(|()| Acted::Done);
+    }
+    if member.is_live()
+        && member.urgency() == Urgency::Voluntary
+        && let Some(why) = not_empty(work, &member).await
+    {
+        if let Some(member) = work.record.member_mut(instance) {
+            member.put_off_drain(why, &work.seen.settings, work.seen.now);
+        }
+        return work.save().await.map(|()| Acted::Done);
+    }
+    let permit = match work.seen.gate.permit(member.urgency(), instance.clone()) {
+        Ok(permit) => permit,
+        Err(reason) => return Ok(Acted::Held(reason)),
+    };
+
+    let decrement = removal::decrements(&work.record, &snapshot.group, &member);
+    let before = turn.vouched(&snapshot);
+    let after = before.map(|desired| if decrement { desired - member.weight } else { desired });
+    let sent = turn.begin(work, Call::Terminate { instance: instance.clone(), decrement }).await?;
+    let answer = work.ports.fleet.terminate(&permit, decrement).await;
+    turn.finish(work, &sent, answer, Sizes { before, after }).await
+}
+
+/// Someone may have uncordoned the node since its drain ended.
+async fn not_empty(work: &Work<'_>, member: &Member) -> Option<Reason> {
+    let node = match work.seen.nodes.get(&member.instance) {
+        Some(Sight::Absent) => return None,
+        Some(Sight::Node(node)) => node,
+        Some(Sight::Unknown(reason)) => return Some(reason.clone()),
+        None => return Some(cluster_unknown("the Node was not read")),
+    };
+    match work.ports.pods.on_node(&node.name).await {
+        Ok(pods) if node.unschedulable && order::remaining(&pods, work.seen.now).next().is_none() => None,
+        Ok(_) => Some(Reason::Refilled { node: member.label() }),
+        Err(error) => Some(cluster_unknown(error)),
+    }
+}

@@ -1,0 +1,25 @@
+//! Tells people what happened. A report that fails never fails a step.
+
+use crate::ports::{LogLine, Ports};
+use bailiff_core::{cluster::NodeEvent, ids::NodeName, reason::Reason, spot::outcome::Outcome};
+
+pub fn log(ports: Ports<'_>, subject: &str, outcome: Outcome, reason: &Reason) {
+    let reason = reason.to_string();
+    ports.reporter.log(&LogLine { warning: outcome.is_trouble(), subject, outcome: outcome.name(), reason: &reason });
+}
+
+/// For a fault that the step gets around.
+pub fn warn(ports: Ports<'_>, subject: &str, what: &str, error: impl ToString) {
+    ports.reporter.log(&LogLine { warning: true, subject, outcome: what, reason: &error.to_string() });
+}
+
+/// Logs it, and leaves a Kubernetes Event on the node if there is one to reach.
+pub async fn news(ports: Ports<'_>, subject: &str, node: Option<&NodeName>, outcome: Outcome, reason: &Reason) {
+    log(ports, subject, outcome, reason);
+    let Some(node) = node.cloned() else { return };
+    let event =
+        NodeEvent { node, reason: outcome.event_reason(), message: reason.to_string(), warning: outcome.is_trouble() };
+    if let Err(error) = ports.nodes.announce(&event).await {
+        warn(ports, subject, "event-lost", error);
+    }
+}

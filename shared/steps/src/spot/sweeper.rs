@@ -1,0 +1,192 @@
+//! The pass that runs each minute, so that nothing depends on an execution surviving or an event arriving.
+
+use super::{executions, look, report, unannounced};
+use crate::{
+    groups, operator,
+    ports::{Answer, LogLine, Machine, PortError, Ports},
+    table,
+};
+use bailiff_core::{
+    config::Config,
+    fleet::Instance,
+    ids::{ExecutionName, GroupName},
+    limits::STEP_TIMEOUT,
+    spot::{
+        arrivals,
+        memory::Memory,
+        record::{Owner, Record, Side},
+        sweep,
+    },
+    store::{Condition, Key, PassLease, Revision, StoredConfig, Write},
+};
+use futures::{StreamExt, stream};
+use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+use serde_json::json;
+use std::collections::{BTreeMap, BTreeSet};
+
+const CONCURRENCY: usize = 8;
+
+/// No new record is begun after this, which leaves time to finish within the function's timeout.
+const BUDGET: SignedDuration = SignedDuration::from_secs(18);
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    /// Another pass was under way.
+    skipped: bool,
+    open_records: usize,
+    /// Executions that had died.
+    adopted: usize,
+    /// Resting records for which an instance had arrived.
+    woken: usize,
+    missed_warnings: usize,
+    /// Records opened for capacity that a group is failing to replace.
+    covered: usize,
+}
+
+/// Its parts are independent: each runs though another has failed, and the first failure is the result.
+pub async fn sweep(ports: Ports<'_>) -> Answer<Summary> {
+    let began = ports.clock.now();
+    let Some(lease) = take_lease(ports, began).await? else {
+        return Ok(Summary { skipped: true, ..Summary::default() });
+    };
+    let mut summary = Summary::default();
+    let copied = copy_config(ports).await;
+    let found = unannounced::find(ports).await;
+    (summary.missed_warnings, summary.covered) = found.clone().unwrap_or_default();
+    let tended = tend_records(ports, began + BUDGET, &mut summary).await;
+    let breakers = count_breakers(ports).await;
+    let hour = ExecutionName::new(format!("self-check-{}", began.strftime("%Y-%m-%dT%H")));
+    let checked = ports.workflows.start(Machine::SelfCheck, &hour, &json!({})).await;
+    let released = ports.store.commit(&[Write::Delete(Key::sweeper(), Condition::Is(lease))]).await;
+    copied.and(found.map(drop)).and(tended).and(breakers).and(checked).and(released)?;
+    ports.reporter.metric("Sweeps", 1.0);
+    Ok(summary)
+}
+
+async fn take_lease(ports: Ports<'_>, now: Timestamp) -> Answer<Option<Revision>> {
+    let held = table::get::<PassLease>(ports.store, &Key::sweeper()).await?;
+    if held.as_ref().is_some_and(|held| now < held.value.until) {
+        return Ok(None);
+    }
+    let revision = held.map(|held| held.revision);
+    let write = Write::replace(Key::sweeper(), PassLease { until: now + STEP_TIMEOUT }, revision, now);
+    match ports.store.commit(&[write]).await {
+        Err(PortError::Conflict) => Ok(None),
+        answer => answer.map(|()| Some(Revision::after(revision, now))),
+    }
+}
+
+/// A bad document changes nothing but an alarm.
+async fn copy_config(ports: Ports<'_>) -> Answer<()> {
+    let document = ports.config.read().await?.unwrap_or(StoredConfig { text: String::new(), version: 0 });
+    let stored = table::get::<StoredConfig>(ports.store, &Key::config()).await?;
+    let unchanged = stored.is_some_and(|stored| stored.value == document);
+    let fault = if unchanged { None } else { Config::parse(&document.text).err() };
+    ports.reporter.metric("BadConfig", f64::from(u8::from(fault.is_some())));
+    match fault {
+        Some(error) => report::warn(ports, "configuration", "bad-config", error),
+        None if unchanged => {}
+        None => operator::apply_config(ports.store, document, ports.clock.now()).await?,
+    }
+    Ok(())
+}
+
+async fn tend_records(ports: Ports<'_>, stop_at: Timestamp, summary: &mut Summary) -> Answer<()> {
+    let mut records = table::open_records(ports.store).await?;
+    summary.open_records = records.len();
+    measure(ports, &records);
+    // A pass that runs out of time starts elsewhere the next minute.
+    let start = (ports.clock.jitter() * records.len() as f64) as usize;
+    records.rotate_left(start);
+    let unclaimed = &unclaimed_where_awaited(ports, &records).await;
+    let in_time = stream::iter(&records).take_while(|_| std::future::ready(ports.clock.now() < stop_at));
+    let results: Vec<_> =
+        in_time.map(|record| tend(ports, record, unclaimed)).buffer_unordered(CONCURRENCY).collect().await;
+    for (adopted, woken) in results.iter().flatten() {
+        summary.adopted += adopted;
+        summary.woken += woken;
+    }
+    ports.reporter.metric("Adoptions", summary.adopted as f64);
+    results.into_iter().try_for_each(|result| result.map(drop))
+}
+
+/// Returns how many executions it adopted and how many it woke.
+async fn tend(ports: Ports<'_>, record: &Record, unclaimed: &Unclaimed) -> Answer<(usize, usize)> {
+    let (store, workflows, now) = (ports.store, ports.workflows, ports.clock.now());
+    let mut adopted = 0;
+    for member in record.members.iter().filter(|member| member.is_forced_draining(now)) {
+        if let Some(owner) = &member.drain.owner
+            && has_died(ports, owner).await?
+        {
+            adopted += usize::from(executions::replace_drainer(store, workflows, record, member, now).await?);
+        }
+    }
+    let died = has_died(ports, &record.owner).await?;
+    let wake = !died && has_an_arrival(record, unclaimed, now);
+    if (died || wake) && executions::replace_owner(store, workflows, record, now, |_| {}).await?.is_some() {
+        let (outcome, what) =
+            if died { ("adopted", "has died") } else { ("woken", "rests while an instance has arrived") };
+        let reason = format!("execution {} {what}", record.owner.execution);
+        ports.reporter.log(&LogLine { warning: died, subject: record.id.as_str(), outcome, reason: &reason });
+        return Ok((adopted + usize::from(died), usize::from(wake)));
+    }
+    Ok((adopted, 0))
+}
+
+async fn has_died(ports: Ports<'_>, owner: &Owner) -> Answer<bool> {
+    let young = ports.clock.now() < owner.since + sweep::OWNER_GRACE;
+    Ok(!young && !ports.workflows.is_running(Machine::SpotGuard, &owner.execution).await?)
+}
+
+type Unclaimed = BTreeMap<GroupName, Vec<Instance>>;
+
+fn groups_with_slots(record: &Record) -> impl Iterator<Item = (Side, &GroupName)> {
+    let with_slots = Side::BOTH.into_iter().filter(|side| record.is_resting() && record.slots(*side) > 0);
+    with_slots.filter_map(|side| Some((side, &record.book(side)?.group)))
+}
+
+/// A group that can't be read is left out: its records look for themselves when their waits end.
+async fn unclaimed_where_awaited(ports: Ports<'_>, records: &[Record]) -> Unclaimed {
+    let names: BTreeSet<_> = records.iter().flat_map(groups_with_slots).map(|(_, name)| name).collect();
+    let mut unclaimed = Unclaimed::new();
+    for name in names {
+        if let Ok(Some(snapshot)) = groups::shared(ports, name, groups::MAX_AGE).await
+            && let Ok(Some(instances)) = look::unclaimed(ports, &snapshot.group).await
+        {
+            unclaimed.insert(name.clone(), instances);
+        }
+    }
+    unclaimed
+}
+
+/// Whether a slot of the record has been filled. Its new owner keeps the arrival, or removes it as surplus.
+fn has_an_arrival(record: &Record, unclaimed: &Unclaimed, now: Timestamp) -> bool {
+    groups_with_slots(record).any(|(side, name)| {
+        unclaimed.get(name).into_iter().flatten().any(|instance| arrivals::may_be_ours(record, side, instance, now))
+    })
+}
+
+fn measure(ports: Ports<'_>, records: &[Record]) {
+    let now = ports.clock.now();
+    let fallbacks = || records.iter().filter_map(Record::standing_fallback);
+    let oldest = fallbacks().map(|fallback| now.duration_since(fallback.since).as_secs_f64()).fold(0.0, f64::max);
+    ports.reporter.metric("OpenRecords", records.len() as f64);
+    ports.reporter.metric("OpenFallbacks", fallbacks().count() as f64);
+    ports.reporter.metric("OldestFallbackSeconds", oldest);
+    ports.reporter.metric("StuckRecords", records.iter().filter(|record| sweep::is_stuck(record, now)).count() as f64);
+}
+
+async fn count_breakers(ports: Ports<'_>) -> Answer<()> {
+    let mut open = 0.0;
+    for item in ports.store.query(Key::MEMORIES).await? {
+        let group = GroupName::new(&item.key.sk);
+        if let Some(reason) = table::typed::<Memory>(item)?.value.breaker(&group, ports.clock.now()) {
+            report::warn(ports, group.as_str(), "launches-stopped", reason);
+            open += 1.0;
+        }
+    }
+    ports.reporter.metric("LaunchesStopped", open);
+    Ok(())
+}

@@ -1,0 +1,142 @@
+//! Losses that no event told us of: warnings that never arrived, and groups that stay short.
+
+use super::{executions, report};
+use crate::{
+    control::Control,
+    groups,
+    ports::{Answer, Machine, PortError, Ports},
+    table,
+};
+use bailiff_core::{
+    config::Mode,
+    fleet::{Group, Interruption, Snapshot},
+    ids::{ExecutionName, InstanceId, RecordId},
+    reason::Reason,
+    spot::{
+        claim::{self, Before, Claim},
+        event::{Event, NoticeKind},
+        memory::Memory,
+        outcome::Outcome,
+        record::Record,
+        sweep,
+    },
+    store::{Key, Revision},
+};
+use jiff::Timestamp;
+
+/// Records opened for one group in one pass. The next pass goes on.
+const MOST_COVERED: usize = 25;
+
+/// Returns how many missed warnings it sent on, and how many records it opened.
+pub async fn find(ports: Ports<'_>) -> Answer<(usize, usize)> {
+    let ours = ports.fleet.groups(ports.cluster).await?;
+    if ours.is_empty() {
+        return Ok((0, 0));
+    }
+    let short: Vec<&Group> = ours.iter().filter(|group| group.fallback.is_some() && group.shortfall() > 0).collect();
+    let names: Vec<_> = short.iter().map(|group| group.name.clone()).collect();
+    let interruptions = ports.fleet.interruptions(&names).await?;
+    let records = table::open_records(ports.store).await?;
+    let (mut missed, mut covered, mut taken) = (0, 0, Vec::new());
+    for Interruption { instance, marked_at } in interruptions {
+        match (marked_at, ours.iter().find(|group| group.listed(&instance).is_some())) {
+            (Some(at), Some(group)) => missed += usize::from(warn_of(ports, &records, group, &instance, at).await?),
+            (None, None) => taken.push(instance),
+            (Some(_), None) | (None, Some(_)) => {}
+        }
+    }
+    let control = Control::read(ports).await?;
+    for group in ours.iter().filter(|group| group.fallback.is_some()) {
+        covered += cover(ports, &control, group, &taken).await?;
+    }
+    Ok((missed, covered))
+}
+
+/// Starts the execution that the warning would have, unless it is known. Returns whether it did.
+async fn warn_of(
+    ports: Ports<'_>,
+    records: &[Record],
+    group: &Group,
+    instance: &InstanceId,
+    at: Timestamp,
+) -> Answer<bool> {
+    if records.iter().filter_map(|record| record.member(instance)).any(|member| member.cutoff().is_some()) {
+        return Ok(false);
+    }
+    let claim = table::get::<Claim>(ports.store, &Key::claim(&group.name, instance)).await?.map(|read| read.value);
+    if matches!(claim, Some(Claim::Finished { handled, .. }) if handled >= Some(NoticeKind::Warning)) {
+        return Ok(false);
+    }
+    let name = ExecutionName::new(format!("{instance}-missed-{}", ports.clock.now().as_second()));
+    ports.workflows.start(Machine::SpotGuard, &name, &Event::missed_warning(instance, at)).await?;
+    ports.reporter.metric("MissedWarnings", 1.0);
+    Ok(true)
+}
+
+/// Opens records for the part of the group's shortfall that none answers for: at once for instances
+/// that EC2 took, and after a delay for the rest if the group is configured so.
+async fn cover(ports: Ports<'_>, control: &Control, group: &Group, taken: &[InstanceId]) -> Answer<usize> {
+    let settings = control.settings(&group.name);
+    if settings.mode == Mode::Observe {
+        return Ok(0);
+    }
+    let worth_a_look = group.shortfall() > 0 && (settings.cover_shortfall || !taken.is_empty());
+    let snapshot = if worth_a_look { groups::fresh(ports, &group.name).await? } else { None };
+    let mut unowned = 0;
+    if let Some(snapshot) = &snapshot {
+        unowned = sweep::unowned_shortfall(snapshot, &table::open_records(ports.store).await?, ports.clock.now());
+    }
+    let mut opened = 0;
+    if let Some(snapshot) = snapshot.as_ref().filter(|_| unowned > 0 && !taken.is_empty()) {
+        opened = cover_taken(ports, snapshot, taken, &mut unowned).await?;
+    }
+    if !settings.cover_shortfall {
+        return Ok(opened);
+    }
+    let now = ports.clock.now();
+    let note = |memory: &mut Memory| {
+        memory.short_since = (unowned > 0).then(|| memory.short_since.unwrap_or(now));
+        memory.short_since
+    };
+    let since = table::update(ports.store, &Key::memory(&group.name), now, note).await?;
+    let due = since.filter(|since| now >= *since + settings.shortfall_delay && !control.is_paused());
+    let (Some(since), Some(snapshot)) = (due, &snapshot) else { return Ok(opened) };
+    while unowned > 0 && opened < MOST_COVERED {
+        let (id, units) = (
+            RecordId::new(format!("shortfall-{}-{opened}", ports.clock.now().as_millisecond())),
+            sweep::share(group, unowned),
+        );
+        let cause = Reason::Shortfall { group: group.name.clone(), since };
+        opened += usize::from(open(ports, &sweep::cover(id, cause, snapshot, units, now), None).await?);
+        unowned -= units;
+    }
+    Ok(opened)
+}
+
+async fn cover_taken(ports: Ports<'_>, snapshot: &Snapshot, taken: &[InstanceId], unowned: &mut i32) -> Answer<usize> {
+    let group = &snapshot.group;
+    let mut opened = 0;
+    for instance in ports.fleet.instances(taken).await?.iter().filter(|it| it.group.as_ref() == Some(&group.name)) {
+        if *unowned <= 0 || opened >= MOST_COVERED {
+            break;
+        }
+        let claim = table::get::<Claim>(ports.store, &Key::claim(&group.name, &instance.id)).await?;
+        if claim.as_ref().is_none_or(|claim| claim.value.leaves_loss_open()) {
+            let units = sweep::share(group, *unowned);
+            let record = sweep::cover_taken(instance, snapshot, units, ports.clock.now());
+            opened += usize::from(open(ports, &record, claim.map(|claim| claim.revision)).await?);
+            *unowned -= units;
+        }
+    }
+    Ok(opened)
+}
+
+/// Returns false if someone else was first.
+async fn open(ports: Ports<'_>, record: &Record, old_claim: Option<Revision>) -> Answer<bool> {
+    match ports.store.commit(&claim::writes(Before::New(old_claim), record, record.opened_at).0).await {
+        Err(PortError::Conflict) => return Ok(false),
+        answer => answer?,
+    }
+    report::log(ports, record.id.as_str(), Outcome::Claimed, &record.cause);
+    executions::start_owner(ports.workflows, record).await.map(|()| true)
+}

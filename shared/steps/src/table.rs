@@ -1,0 +1,82 @@
+//! Typed reads and read-modify-writes of the store.
+
+use crate::ports::{Answer, PortError, Store};
+use bailiff_core::{
+    ids::RecordId,
+    spot::{
+        claim::{self, Before},
+        record::Record,
+    },
+    store::{Item, Key, OPEN, Revision, Stored, Write},
+};
+use jiff::Timestamp;
+
+/// How often a read-modify-write starts over before it leaves retrying to its caller.
+pub const TRIES: usize = 5;
+
+#[derive(Clone, Debug)]
+pub struct Read<T> {
+    pub value: T,
+    pub revision: Revision,
+}
+
+pub fn typed<T: Stored>(item: Item) -> Answer<Read<T>> {
+    let wrong = || PortError::Unreadable(format!("item {}/{} is of the wrong kind", item.key.pk, item.key.sk));
+    Ok(Read { value: T::from_body(item.body).ok_or_else(wrong)?, revision: item.revision })
+}
+
+pub async fn get<T: Stored>(store: &dyn Store, key: &Key) -> Answer<Option<Read<T>>> {
+    store.get(key).await?.map(typed).transpose()
+}
+
+/// An absent item reads as the default, with no revision.
+pub async fn get_or_default<T: Stored + Default>(store: &dyn Store, key: &Key) -> Answer<(T, Option<Revision>)> {
+    Ok(get(store, key).await?.map_or((T::default(), None), |read| (read.value, Some(read.revision))))
+}
+
+pub async fn open_records(store: &dyn Store) -> Answer<Vec<Record>> {
+    store.query(OPEN).await?.into_iter().map(|item| Ok(typed::<Record>(item)?.value)).collect()
+}
+
+/// Applies `change` to the item as it is now. Writes nothing if it changes nothing.
+pub async fn update<T, R>(store: &dyn Store, key: &Key, now: Timestamp, change: impl Fn(&mut T) -> R) -> Answer<R>
+where
+    T: Stored + Default + Clone + PartialEq,
+{
+    for _ in 0..TRIES {
+        let (before, revision) = get_or_default::<T>(store, key).await?;
+        let mut after = before.clone();
+        let result = change(&mut after);
+        if after == before {
+            return Ok(result);
+        }
+        match store.commit(&[Write::replace(key.clone(), after, revision, now)]).await {
+            Err(PortError::Conflict) => {}
+            done => return done.map(|()| result),
+        }
+    }
+    Err(PortError::Conflict)
+}
+
+/// The same for an open record, which it returns as stored. `None` if it is closed, or `change` says `None`.
+pub async fn update_record<R>(
+    store: &dyn Store,
+    id: &RecordId,
+    now: Timestamp,
+    change: impl Fn(&mut Record) -> Option<R>,
+) -> Answer<Option<(Record, R)>> {
+    for _ in 0..TRIES {
+        let Some(before) = get::<Record>(store, &Key::open(id)).await? else { return Ok(None) };
+        let mut after = before.value.clone();
+        let Some(result) = change(&mut after) else { return Ok(None) };
+        if after == before.value {
+            return Ok(Some((after, result)));
+        }
+        let (writes, _) = claim::writes(Before::Stored(&before.value, before.revision), &after, now);
+        match store.commit(&writes).await {
+            Err(PortError::Conflict) => {}
+            done => return done.map(|()| Some((after, result))),
+        }
+    }
+    Err(PortError::Conflict)
+}
