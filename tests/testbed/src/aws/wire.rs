@@ -62,10 +62,7 @@ impl Service {
 
     pub fn respond(self, action: &str, result: Result<Value, Fault>) -> Response {
         match (self, result) {
-            (Self::AutoScaling, Ok(output)) => {
-                let body = json!({format!("{action}Result"): output, "ResponseMetadata": {"RequestId": uuid()}});
-                xml(StatusCode::OK, &format!("{action}Response"), &body, "member")
-            }
+            (Self::AutoScaling, Ok(output)) => as_xml(StatusCode::OK, query_answer(action, &output)),
             (Self::Ec2, Ok(mut output)) => {
                 output["requestId"] = uuid().into();
                 xml(StatusCode::OK, &format!("{action}Response"), &output, "item")
@@ -104,6 +101,18 @@ pub fn time(at: Timestamp) -> String {
 fn xml(status: StatusCode, root: &str, body: &Value, item: &str) -> Response {
     let mut text = String::new();
     write_element(&mut text, root, body, item);
+    as_xml(status, text)
+}
+
+/// The Rust SDK takes the first child for the result, so the order can't be left to a JSON object.
+fn query_answer(action: &str, output: &Value) -> String {
+    let mut children = String::new();
+    write_element(&mut children, &format!("{action}Result"), output, "member");
+    write_element(&mut children, "ResponseMetadata", &json!({"RequestId": uuid()}), "member");
+    format!("<{action}Response>{children}</{action}Response>")
+}
+
+fn as_xml(status: StatusCode, text: String) -> Response {
     (status, [("content-type", "text/xml")], text).into_response()
 }
 
@@ -125,6 +134,11 @@ fn write_element(out: &mut String, name: &str, value: &Value, item: &str) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_result_comes_before_the_metadata() {
+        assert!(query_answer("Terminate", &json!({})).starts_with("<TerminateResponse><TerminateResult>"));
+    }
 
     #[test]
     fn text_is_escaped_and_nulls_are_left_out() {
