@@ -1,0 +1,122 @@
+//! What every AWS client shares: the HTTP stack, timeouts, and the meaning of errors.
+
+use crate::{message, with_causes};
+use aws_config::{BehaviorVersion, ConfigLoader, retry::RetryConfig, timeout::TimeoutConfig};
+use aws_smithy_http_client::{
+    Builder, Connector,
+    proxy::ProxyConfig,
+    tls::{Provider, rustls_provider::CryptoMode},
+};
+use aws_smithy_runtime_api::client::{orchestrator::HttpResponse, result::SdkError};
+use aws_smithy_types::{DateTime, error::metadata::ProvideErrorMetadata};
+use bailiff_steps::ports::{Answer, PortError};
+use jiff::Timestamp;
+use std::{error::Error, time::Duration};
+
+pub use aws_config::{Region, SdkConfig};
+
+// A step has 30 seconds for all of its calls, and Step Functions does the patient retrying.
+const CONNECT: Duration = Duration::from_secs(2);
+const ATTEMPT: Duration = Duration::from_secs(4);
+const CALL: Duration = Duration::from_secs(7);
+const ATTEMPTS: u32 = 3;
+const BACKOFF: Duration = Duration::from_millis(100);
+
+const TURNED_AWAY_FOR_NOW: [&str; 10] = [
+    "Throttling",
+    "ThrottlingException",
+    "ThrottledException",
+    "RequestThrottled",
+    "RequestLimitExceeded",
+    "TooManyRequestsException",
+    "ProvisionedThroughputExceededException",
+    "ExecutionLimitExceeded",
+    "ScalingActivityInProgress",
+    "TooManyUpdates",
+];
+
+/// Client errors by their HTTP status, which still leave open what happened.
+const UNSETTLED: [&str; 6] = [
+    "IdempotentCallInProgress",
+    "IdempotentCallInProgressFault",
+    "TransactionInProgressException",
+    "PriorRequestNotComplete",
+    "RequestTimeout",
+    "RequestTimeoutException",
+];
+
+/// The SDK's usual search for region, credentials and endpoints, with our HTTP stack and timeouts.
+pub fn loader() -> ConfigLoader {
+    let http = Builder::new().build_with_connector_fn(|settings, components| {
+        let mut connector = Connector::builder().proxy_config(ProxyConfig::from_env());
+        connector.set_connector_settings(settings.cloned());
+        connector.set_sleep_impl(components.and_then(|components| components.sleep_impl()));
+        connector.tls_provider(Provider::Rustls(CryptoMode::Ring)).build()
+    });
+    let retries = RetryConfig::standard()
+        .with_max_attempts(ATTEMPTS)
+        .with_initial_backoff(BACKOFF)
+        .with_max_backoff(Duration::from_secs(1));
+    let timeouts =
+        TimeoutConfig::builder().connect_timeout(CONNECT).operation_attempt_timeout(ATTEMPT).operation_timeout(CALL);
+    aws_config::defaults(BehaviorVersion::latest())
+        .http_client(http)
+        .retry_config(retries)
+        .timeout_config(timeouts.build())
+}
+
+/// For clients that write. The SDK reports only its last attempt, so a lost reply followed by a
+/// refusal would read as "nothing changed".
+pub(crate) fn sending_once(config: &SdkConfig, patience: Duration) -> SdkConfig {
+    let timeouts = TimeoutConfig::builder()
+        .connect_timeout(CONNECT)
+        .operation_attempt_timeout(patience)
+        .operation_timeout(patience);
+    config.to_builder().retry_config(RetryConfig::disabled()).timeout_config(timeouts.build()).build()
+}
+
+/// Repeats a write only while every attempt is known to have changed nothing.
+pub(crate) async fn despite_throttling<T>(write: impl AsyncFn() -> Answer<T>) -> Answer<T> {
+    for attempt in 1..ATTEMPTS {
+        match write().await {
+            Err(PortError::Throttled(_)) => {
+                tokio::time::sleep(BACKOFF.mul_f64(f64::from(1 << attempt) * fastrand::f64())).await;
+            }
+            answer => return answer,
+        }
+    }
+    write().await
+}
+
+/// What the failure of `action` lets a caller conclude. In doubt it is `Unavailable`.
+pub(crate) fn failure<E>(action: &str, error: &SdkError<E, HttpResponse>) -> PortError
+where
+    E: ProvideErrorMetadata + Error + 'static,
+{
+    let status = error.raw_response().map(|response| response.status().as_u16());
+    match (error, status, error.code()) {
+        (SdkError::ServiceError(_), Some(status), Some(code)) => {
+            let words = message(&format!("{action}: {code}: {}", error.message().unwrap_or("no message")));
+            match status {
+                _ if TURNED_AWAY_FOR_NOW.contains(&code) => PortError::Throttled(words),
+                _ if UNSETTLED.contains(&code) => PortError::Unavailable(words),
+                408 => PortError::Unavailable(words),
+                429 => PortError::Throttled(words),
+                400..500 => PortError::Refused(words),
+                _ => PortError::Unavailable(words),
+            }
+        }
+        (SdkError::ConstructionFailure(_), ..) => PortError::Refused(format!("{action}: {}", with_causes(error))),
+        (_, Some(status), _) => PortError::Unavailable(format!("{action}: HTTP {status}: {}", with_causes(error))),
+        (_, None, _) => PortError::Unavailable(format!("{action}: {}", with_causes(error))),
+    }
+}
+
+/// A field that the service always sends, though the SDK's types make it optional.
+pub(crate) fn required<T>(field: Option<T>, what: &str) -> Answer<T> {
+    field.ok_or_else(|| PortError::Unreadable(format!("the answer lacks {what}")))
+}
+
+pub(crate) fn timestamp(time: Option<&DateTime>, what: &str) -> Answer<Timestamp> {
+    required(time.and_then(|time| Timestamp::from_nanosecond(time.as_nanos()).ok()), what)
+}

@@ -1,0 +1,78 @@
+//! Logs and metrics, both as JSON lines on standard output, which Lambda hands to CloudWatch.
+
+use bailiff_core::ids::ClusterName;
+use bailiff_steps::ports::{LogLine, Reporter};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use std::io::Write;
+use tracing_subscriber::EnvFilter;
+
+/// kube logs failures that the ports report anyway, and the SDK logs where its credentials came from.
+const DEFAULT_FILTER: &str = "warn,bailiff=info,lambda_runtime=info,kube_client=off";
+
+/// `RUST_LOG` overrides the filter.
+pub fn start_logging() {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(DEFAULT_FILTER));
+    tracing_subscriber::fmt().json().flatten_event(true).with_span_list(false).with_env_filter(filter).init();
+}
+
+pub struct CloudWatch {
+    cluster: ClusterName,
+}
+
+impl CloudWatch {
+    pub fn new(cluster: ClusterName) -> Self {
+        Self { cluster }
+    }
+
+    fn embedded_metric(&self, name: &str, value: f64, at: Timestamp) -> Value {
+        json!({
+            "_aws": {
+                "Timestamp": at.as_millisecond(),
+                "CloudWatchMetrics": [{
+                    "Namespace": "Bailiff",
+                    "Dimensions": [["Cluster"]],
+                    "Metrics": [{"Name": name, "Unit": "Count"}],
+                }],
+            },
+            "Cluster": self.cluster,
+            name: value,
+        })
+    }
+}
+
+impl Reporter for CloudWatch {
+    fn log(&self, line: &LogLine<'_>) {
+        let LogLine { warning, subject, outcome, reason } = *line;
+        let cluster = self.cluster.as_str();
+        if warning {
+            tracing::warn!(cluster, subject, outcome, reason);
+        } else {
+            tracing::info!(cluster, subject, outcome, reason);
+        }
+    }
+
+    fn metric(&self, name: &'static str, value: f64) {
+        // Not through tracing, whose filter must not be able to silence an alarm.
+        let line = format!("{}\n", self.embedded_metric(name, value, Timestamp::now()));
+        if let Err(error) = std::io::stdout().write_all(line.as_bytes()) {
+            tracing::warn!(%error, name, "a metric was lost");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_metric_has_a_root_member_for_everything_that_its_directive_names() {
+        let at = Timestamp::from_second(1_700_000_000).unwrap();
+        let line = CloudWatch::new(ClusterName::new("prod")).embedded_metric("Fallbacks", 2.0, at);
+        let directive = &line["_aws"]["CloudWatchMetrics"][0];
+        assert_eq!(line["_aws"]["Timestamp"], 1_700_000_000_000i64);
+        assert_eq!(directive["Namespace"], "Bailiff");
+        assert_eq!(line[directive["Dimensions"][0][0].as_str().unwrap()], "prod");
+        assert_eq!(line[directive["Metrics"][0]["Name"].as_str().unwrap()], 2.0);
+    }
+}

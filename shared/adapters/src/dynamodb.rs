@@ -1,0 +1,223 @@
+//! The table. An item has `pk`, `sk`, `format`, `revision`, `body`, and `expires_at` if it expires.
+
+use crate::{
+    aws::{SdkConfig, despite_throttling, failure, sending_once},
+    message,
+};
+use async_trait::async_trait;
+use aws_sdk_dynamodb::{
+    Client,
+    error::{BuildError, ProvideErrorMetadata, SdkError},
+    operation::transact_write_items::TransactWriteItemsError,
+    types::{AttributeValue, CancellationReason, Delete, Put, TransactWriteItem},
+};
+use bailiff_core::store::{Body, Condition, FORMAT, Item, Key, Revision, Write};
+use bailiff_steps::ports::{Answer, PortError, Store};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::{collections::HashMap, error::Error, time::Duration};
+
+type Attributes = HashMap<String, AttributeValue>;
+
+const WRITE_PATIENCE: Duration = Duration::from_secs(4);
+
+pub struct Table {
+    name: String,
+    reader: Client,
+    writer: Client,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Row<B> {
+    pk: String,
+    sk: String,
+    format: u32,
+    revision: Revision,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    expires_at: Option<i64>,
+    body: B,
+}
+
+fn encode(item: &Item) -> Answer<Attributes> {
+    let row = Row {
+        pk: item.key.pk.clone(),
+        sk: item.key.sk.clone(),
+        format: FORMAT,
+        revision: item.revision,
+        expires_at: item.expires_at.map(Timestamp::as_second),
+        body: &item.body,
+    };
+    serde_dynamo::to_item(row).map_err(|error| PortError::Refused(format!("the item cannot be stored: {error}")))
+}
+
+fn decode(attributes: Attributes) -> Answer<Item> {
+    let text = |name| attributes.get(name).and_then(|value| value.as_s().ok()).map_or("?", String::as_str);
+    let name = format!("item {}/{}", text("pk"), text("sk"));
+    let unreadable = |why: String| PortError::Unreadable(message(&format!("{name}: {why}")));
+
+    // Checked before the body, whose shape a later format may have changed.
+    let format = attributes.get("format").and_then(|value| value.as_n().ok()?.parse::<u32>().ok());
+    if let Some(format) = format.filter(|format| *format > FORMAT) {
+        return Err(unreadable(format!(
+            "it has format {format}, and this version reads up to {FORMAT}: upgrade Bailiff"
+        )));
+    }
+    let row: Row<Body> = serde_dynamo::from_item(attributes).map_err(|error| unreadable(error.to_string()))?;
+    let expires_at = row.expires_at.map(Timestamp::from_second).transpose();
+    Ok(Item {
+        key: Key { pk: row.pk, sk: row.sk },
+        revision: row.revision,
+        expires_at: expires_at.map_err(|error| unreadable(error.to_string()))?,
+        body: row.body,
+    })
+}
+
+fn key_attributes(key: &Key) -> Attributes {
+    let attribute = |name: &str, value: &String| (name.to_owned(), AttributeValue::S(value.clone()));
+    HashMap::from([attribute("pk", &key.pk), attribute("sk", &key.sk)])
+}
+
+/// A condition expression and its values.
+fn expression(condition: Condition) -> (Option<String>, Option<Attributes>) {
+    match condition {
+        Condition::Always => (None, None),
+        Condition::Absent => (Some("attribute_not_exists(pk)".to_owned()), None),
+        Condition::Is(Revision(read)) => {
+            let values = HashMap::from([(":read".to_owned(), AttributeValue::N(read.to_string()))]);
+            (Some("revision = :read".to_owned()), Some(values))
+        }
+    }
+}
+
+fn write_failure<E: ProvideErrorMetadata + Error + 'static>(action: &str, error: &SdkError<E>) -> PortError {
+    match error.code() {
+        Some("ConditionalCheckFailedException" | "TransactionConflictException") => PortError::Conflict,
+        _ => failure(action, error),
+    }
+}
+
+fn cancellation(reasons: &[CancellationReason], words: &str) -> PortError {
+    let any = |codes: &[&str]| reasons.iter().filter_map(CancellationReason::code).any(|code| codes.contains(&code));
+    let words = message(&format!("TransactWriteItems: {words}"));
+    if any(&["ConditionalCheckFailed", "TransactionConflict"]) {
+        PortError::Conflict
+    } else if any(&["ThrottlingError", "ProvisionedThroughputExceeded", "RequestLimitExceeded"]) {
+        PortError::Throttled(words)
+    } else {
+        PortError::Refused(words)
+    }
+}
+
+impl Table {
+    pub fn new(config: &SdkConfig, name: impl Into<String>) -> Self {
+        let writer = Client::new(&sending_once(config, WRITE_PATIENCE));
+        Self { name: name.into(), reader: Client::new(config), writer }
+    }
+
+    /// A plain write costs half of a transactional one.
+    async fn write(&self, write: &Write) -> Answer<()> {
+        let (Write::Put(_, condition) | Write::Delete(_, condition)) = write;
+        let (condition, values) = expression(*condition);
+        match write {
+            Write::Put(item, _) => {
+                let put = self.writer.put_item().table_name(&self.name).set_item(Some(encode(item)?));
+                let put = put.set_condition_expression(condition).set_expression_attribute_values(values);
+                put.send().await.map(drop).map_err(|error| write_failure("PutItem", &error))
+            }
+            Write::Delete(key, _) => {
+                let delete = self.writer.delete_item().table_name(&self.name).set_key(Some(key_attributes(key)));
+                let delete = delete.set_condition_expression(condition).set_expression_attribute_values(values);
+                delete.send().await.map(drop).map_err(|error| write_failure("DeleteItem", &error))
+            }
+        }
+    }
+
+    fn action(&self, write: &Write) -> Answer<TransactWriteItem> {
+        let (Write::Put(_, condition) | Write::Delete(_, condition)) = write;
+        let (condition, values) = expression(*condition);
+        let incomplete = |error: BuildError| PortError::Refused(error.to_string());
+        let action = match write {
+            Write::Put(item, _) => {
+                let put = Put::builder().table_name(&self.name).set_item(Some(encode(item)?));
+                let put = put.set_condition_expression(condition).set_expression_attribute_values(values);
+                TransactWriteItem::builder().put(put.build().map_err(incomplete)?)
+            }
+            Write::Delete(key, _) => {
+                let delete = Delete::builder().table_name(&self.name).set_key(Some(key_attributes(key)));
+                let delete = delete.set_condition_expression(condition).set_expression_attribute_values(values);
+                TransactWriteItem::builder().delete(delete.build().map_err(incomplete)?)
+            }
+        };
+        Ok(action.build())
+    }
+
+    async fn transact(&self, writes: &[Write]) -> Answer<()> {
+        let actions = writes.iter().map(|write| self.action(write)).collect::<Answer<_>>()?;
+        let sent = self.writer.transact_write_items().set_transact_items(Some(actions)).send().await;
+        sent.map(drop).map_err(|error| match error.as_service_error() {
+            Some(TransactWriteItemsError::TransactionCanceledException(cancelled)) => {
+                cancellation(cancelled.cancellation_reasons(), cancelled.message().unwrap_or("cancelled"))
+            }
+            _ => failure("TransactWriteItems", &error),
+        })
+    }
+}
+
+#[async_trait(?Send)]
+impl Store for Table {
+    async fn get(&self, key: &Key) -> Answer<Option<Item>> {
+        let get = self.reader.get_item().table_name(&self.name).set_key(Some(key_attributes(key)));
+        let reply = get.consistent_read(true).send().await.map_err(|error| failure("GetItem", &error))?;
+        reply.item.map(decode).transpose()
+    }
+
+    async fn query(&self, pk: &str) -> Answer<Vec<Item>> {
+        let query = self
+            .reader
+            .query()
+            .table_name(&self.name)
+            .consistent_read(true)
+            .key_condition_expression("pk = :pk")
+            .expression_attribute_values(":pk", AttributeValue::S(pk.to_owned()));
+        let rows = query.into_paginator().items().send().try_collect().await;
+        rows.map_err(|error| failure("Query", &error))?.into_iter().map(decode).collect()
+    }
+
+    async fn commit(&self, writes: &[Write]) -> Answer<()> {
+        match writes {
+            [] => Ok(()),
+            [write] => despite_throttling(async || self.write(write).await).await,
+            _ => despite_throttling(async || self.transact(writes).await).await,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use bailiff_core::store::StoredConfig;
+
+    fn item() -> Item {
+        Item {
+            key: Key::config(),
+            revision: Revision(1_700_000_000_000_001),
+            expires_at: Timestamp::from_second(1_800_000_000).ok(),
+            body: StoredConfig { text: String::new(), version: 3 }.into(),
+        }
+    }
+
+    #[test]
+    fn expiry_is_a_number_of_seconds_as_the_ttl_needs_and_is_left_out_when_there_is_none() {
+        assert_eq!(encode(&item()).unwrap()["expires_at"], AttributeValue::N("1800000000".to_owned()));
+        assert!(!encode(&Item { expires_at: None, ..item() }).unwrap().contains_key("expires_at"));
+    }
+
+    #[test]
+    fn a_later_format_is_unreadable_even_if_its_body_would_parse() {
+        let mut attributes = encode(&item()).unwrap();
+        assert_eq!(decode(attributes.clone()), Ok(item()));
+        attributes.insert("format".to_owned(), AttributeValue::N((FORMAT + 1).to_string()));
+        let Err(PortError::Unreadable(why)) = decode(attributes) else { panic!("it was read") };
+        assert!(why.contains("control/config") && why.contains("upgrade"), "{why}");
+    }
+}

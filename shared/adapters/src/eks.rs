@@ -1,0 +1,147 @@
+//! EKS: where a cluster's API server is, and the token that it accepts.
+
+use crate::{
+    aws::{SdkConfig, failure, required},
+    with_causes,
+};
+use aws_credential_types::{Credentials, provider::ProvideCredentials};
+use aws_sdk_eks::{Client, error::ProvideErrorMetadata, types::NodegroupStatus};
+use aws_sigv4::{
+    http_request::{SignableBody, SignableRequest, SignatureLocation, SigningSettings, sign},
+    sign::v4,
+};
+use bailiff_core::ids::ClusterName;
+use bailiff_steps::ports::{Answer, PortError};
+use base64::{
+    Engine,
+    engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
+};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+use std::{
+    error::Error,
+    time::{Duration, SystemTime},
+};
+
+/// EKS accepts a token for 15 minutes. Keeping one for a while lets the API server cache its review.
+const TOKEN_USE: Duration = Duration::from_secs(5 * 60);
+
+/// Required in the signed URL, and ignored by EKS.
+const STATED_EXPIRY: Duration = Duration::from_secs(60);
+
+/// A token stops working with the credentials that signed it.
+const CREDENTIALS_MARGIN: Duration = Duration::from_secs(60);
+
+pub(crate) struct Eks {
+    config: SdkConfig,
+    client: Client,
+    cluster: ClusterName,
+}
+
+pub(crate) struct Endpoint {
+    pub url: http::Uri,
+    /// In DER.
+    pub authorities: Vec<Vec<u8>>,
+}
+
+pub(crate) struct Token {
+    pub text: String,
+    /// Wall time, which runs on while Lambda has the process frozen.
+    pub renew_at: SystemTime,
+}
+
+impl Eks {
+    pub fn new(config: &SdkConfig, cluster: ClusterName) -> Self {
+        Self { config: config.clone(), client: Client::new(config), cluster }
+    }
+
+    pub async fn endpoint(&self) -> Answer<Endpoint> {
+        let reply = self.client.describe_cluster().name(self.cluster.as_str()).send().await;
+        let cluster = required(reply.map_err(|error| failure("DescribeCluster", &error))?.cluster, "the cluster")?;
+        let url = cluster.endpoint().and_then(|url| url.parse::<http::Uri>().ok());
+        let pem = cluster.certificate_authority().and_then(|authority| STANDARD.decode(authority.data()?).ok());
+        let authorities = pem.and_then(|pem| {
+            CertificateDer::pem_slice_iter(&pem).map(|der| Some(der.ok()?.to_vec())).collect::<Option<Vec<_>>>()
+        });
+        Ok(Endpoint {
+            url: required(url.filter(|url| url.scheme_str() == Some("https")), "the cluster's HTTPS endpoint")?,
+            authorities: required(authorities.filter(|list| !list.is_empty()), "the cluster's certificate authority")?,
+        })
+    }
+
+    pub async fn token(&self, now: SystemTime) -> Answer<Token> {
+        let Some((provider, region)) = self.config.credentials_provider().zip(self.config.region()) else {
+            return Err(PortError::Refused("an EKS token needs AWS credentials and a region".to_owned()));
+        };
+        let credentials = provider.provide_credentials().await;
+        let credentials = credentials.map_err(|error| PortError::Unavailable(with_causes(&error)))?;
+        let last_use = credentials.expiry().and_then(|expiry| expiry.checked_sub(CREDENTIALS_MARGIN));
+        Ok(Token {
+            text: sign_token(&credentials, region.as_ref(), &self.cluster, now)?,
+            renew_at: last_use.into_iter().fold(now + TOKEN_USE, SystemTime::min),
+        })
+    }
+}
+
+/// A bearer token for the cluster: a presigned GetCallerIdentity request. Nothing is sent.
+pub fn sign_token(credentials: &Credentials, region: &str, cluster: &ClusterName, at: SystemTime) -> Answer<String> {
+    match presign(credentials, region, cluster, at) {
+        Ok(url) => Ok(format!("k8s-aws-v1.{}", URL_SAFE_NO_PAD.encode(url))),
+        Err(error) => Err(PortError::Refused(format!("signing an EKS token: {}", with_causes(&*error)))),
+    }
+}
+
+fn presign(
+    credentials: &Credentials,
+    region: &str,
+    cluster: &ClusterName,
+    at: SystemTime,
+) -> Result<String, Box<dyn Error>> {
+    let domain = match region.split('-').next() {
+        Some("cn") => "amazonaws.com.cn",
+        Some("eusc") => "amazonaws.eu",
+        _ => "amazonaws.com",
+    };
+    let url = format!("https://sts.{region}.{domain}/?Action=GetCallerIdentity&Version=2011-06-15");
+    let mut settings = SigningSettings::default();
+    settings.signature_location = SignatureLocation::QueryParams;
+    settings.expires_in = Some(STATED_EXPIRY);
+    let identity = credentials.clone().into();
+    let params = v4::SigningParams::builder().identity(&identity).region(region).name("sts").time(at);
+
+    // Signing the cluster's name keeps one cluster from replaying the token to another.
+    let headers = [("x-k8s-aws-id", cluster.as_str())];
+    let signable = SignableRequest::new("GET", &url, headers.into_iter(), SignableBody::Bytes(&[]))?;
+    let (instructions, _) = sign(signable, &params.settings(settings).build()?.into())?.into_parts();
+    let mut request = http::Request::get(&url).body(())?;
+    instructions.apply_to_request_http1x(&mut request);
+    Ok(request.uri().to_string())
+}
+
+pub(crate) async fn is_updating(client: &Client, cluster: &ClusterName, node_group: &str) -> Answer<bool> {
+    match client.describe_nodegroup().cluster_name(cluster.as_str()).nodegroup_name(node_group).send().await {
+        Ok(reply) => Ok(required(reply.nodegroup, "the node group")?.status == Some(NodegroupStatus::Updating)),
+        Err(error) if error.code() == Some("ResourceNotFoundException") => Ok(false),
+        Err(error) => Err(failure("DescribeNodegroup", &error)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::aws::Region;
+    use aws_credential_types::provider::SharedCredentialsProvider;
+
+    #[tokio::test]
+    async fn a_token_is_renewed_after_five_minutes_or_before_its_credentials_expire() {
+        let at = |seconds: u64| SystemTime::UNIX_EPOCH + Duration::from_secs(1_700_000_000 + seconds);
+        for (expiry, renewal) in [(None, 300), (Some(3600), 300), (Some(200), 140)] {
+            let credentials = Credentials::new("key", "secret", None, expiry.map(at), "test");
+            let config = SdkConfig::builder()
+                .behavior_version(aws_config::BehaviorVersion::latest())
+                .region(Region::new("eu-west-1"))
+                .credentials_provider(SharedCredentialsProvider::new(credentials));
+            let token = Eks::new(&config.build(), ClusterName::new("prod")).token(at(0)).await.unwrap();
+            assert_eq!(token.renew_at, at(renewal));
+        }
+    }
+}

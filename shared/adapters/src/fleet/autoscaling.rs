@@ -1,0 +1,159 @@
+//! Calls to Auto Scaling.
+
+use super::group;
+use crate::{
+    aws::{SdkConfig, failure, sending_once, timestamp},
+    message,
+};
+use aws_sdk_autoscaling::{
+    Client,
+    error::ProvideErrorMetadata,
+    operation::describe_auto_scaling_groups::builders::DescribeAutoScalingGroupsFluentBuilder,
+    types::{Activity, Filter, RetryStrategy, ScalingActivityStatusCode},
+};
+use bailiff_core::{
+    fleet::{CLUSTER_TAG, Group, LaunchFailure, LaunchReply, LaunchRequest, Launched},
+    ids::{ClusterName, GroupName, InstanceId},
+};
+use bailiff_steps::ports::Answer;
+use jiff::Timestamp;
+use std::time::Duration;
+
+/// The most that a page may hold, and how many activities count as recent.
+const PAGE: u8 = 100;
+
+/// LaunchInstances answers only once EC2 has, and giving up on any of these leaves a doubt to resolve.
+const WRITE_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Any other status, one that we don't know included, is a refresh under way.
+const REFRESH_ENDED: [&str; 5] = ["Successful", "Failed", "Cancelled", "RollbackFailed", "RollbackSuccessful"];
+
+pub struct AutoScaling {
+    reader: Client,
+    writer: Client,
+}
+
+/// Auto Scaling tells a missing group from other bad input only by its words.
+fn is_missing_group(error: &impl ProvideErrorMetadata) -> bool {
+    error.code() == Some("ValidationError") && error.message().is_some_and(|words| words.contains("not found"))
+}
+
+impl AutoScaling {
+    pub fn new(config: &SdkConfig) -> Self {
+        Self { reader: Client::new(config), writer: Client::new(&sending_once(config, WRITE_PATIENCE)) }
+    }
+
+    pub async fn group(&self, name: &GroupName) -> Answer<Option<Group>> {
+        // No group has such a name, and an empty one may be taken for "every group".
+        if !(1..=255).contains(&name.as_str().len()) {
+            return Ok(None);
+        }
+        let request = self.reader.describe_auto_scaling_groups().auto_scaling_group_names(name.as_str());
+        Ok(Self::describe(request).await?.into_iter().find(|group| group.name == *name))
+    }
+
+    pub async fn groups(&self, cluster: &ClusterName) -> Answer<Vec<Group>> {
+        let tagged = Filter::builder().name(format!("tag:{CLUSTER_TAG}")).values(cluster.as_str()).build();
+        let mut groups = Self::describe(self.reader.describe_auto_scaling_groups().filters(tagged)).await?;
+        groups.retain(|group| group.belongs_to(cluster));
+        groups.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(groups)
+    }
+
+    async fn describe(request: DescribeAutoScalingGroupsFluentBuilder) -> Answer<Vec<Group>> {
+        let described = request.max_records(PAGE.into()).into_paginator().items().send().try_collect().await;
+        let described = described.map_err(|error| failure("DescribeAutoScalingGroups", &error))?;
+        // A group has a status only while it is being deleted.
+        described.iter().filter(|group| group.status().is_none_or(str::is_empty)).map(group::read).collect()
+    }
+
+    async fn activities(&self, group: &GroupName, filter: Option<Filter>, most: usize) -> Answer<Vec<Activity>> {
+        let request = self.reader.describe_scaling_activities().auto_scaling_group_name(group.as_str());
+        let mut stream = request.set_filters(filter.map(|filter| vec![filter])).into_paginator().items().send();
+        let mut activities = Vec::new();
+        while activities.len() < most {
+            match stream.try_next().await {
+                Ok(Some(activity)) => activities.push(activity),
+                Err(error) if !is_missing_group(&error) => return Err(failure("DescribeScalingActivities", &error)),
+                Ok(None) | Err(_) => break,
+            }
+        }
+        Ok(activities)
+    }
+
+    pub async fn last_failure(&self, group: &GroupName) -> Answer<Option<LaunchFailure>> {
+        let activities = self.activities(group, None, PAGE.into()).await?;
+        let failures = activities.iter().filter(|activity| {
+            use ScalingActivityStatusCode::{Cancelled, Failed};
+            let launch = activity.description().is_some_and(|words| words.starts_with("Launching"));
+            launch && matches!(activity.status_code(), Some(Failed | Cancelled))
+        });
+        let Some(newest) = failures.rev().max_by_key(|activity| activity.start_time()) else { return Ok(None) };
+        Ok(Some(LaunchFailure {
+            at: timestamp(newest.start_time(), "an activity's StartTime")?,
+            message: message(newest.status_message().unwrap_or("the launch failed, with no message")),
+        }))
+    }
+
+    pub async fn shrank_for(&self, group: &GroupName, instance: &InstanceId, since: Timestamp) -> Answer<bool> {
+        let filter = Filter::builder().name("StartTimeLowerBound").values(format!("{since:.0}")).build();
+        // A scale-in also says "shrinking", but there the size was changed first and the victim chosen after.
+        let cause = format!("instance {instance} was taken out of service in response to a user request, shrinking");
+        let activities = self.activities(group, Some(filter), usize::MAX).await?;
+        Ok(activities.iter().filter_map(Activity::cause).any(|words| words.contains(&cause)))
+    }
+
+    pub async fn is_refreshing(&self, group: &GroupName) -> Answer<bool> {
+        // The newest comes first, and only one can be under way.
+        let request = self.reader.describe_instance_refreshes().auto_scaling_group_name(group.as_str());
+        let mut pages = request.into_paginator().send();
+        loop {
+            let page = match pages.try_next().await {
+                Ok(Some(page)) => page,
+                Err(error) if !is_missing_group(&error) => return Err(failure("DescribeInstanceRefreshes", &error)),
+                Ok(None) | Err(_) => return Ok(false),
+            };
+            if !page.instance_refreshes().is_empty() {
+                let mut statuses = page.instance_refreshes().iter().map(|refresh| refresh.status());
+                return Ok(statuses.any(|status| status.is_none_or(|status| !REFRESH_ENDED.contains(&status.as_str()))));
+            }
+        }
+    }
+
+    pub async fn launch(&self, request: &LaunchRequest) -> Answer<LaunchReply> {
+        let reply = self
+            .writer
+            .launch_instances()
+            .auto_scaling_group_name(request.group.as_str())
+            .availability_zones(request.zone.as_str())
+            .requested_capacity(request.units)
+            .client_token(&request.token)
+            // The other strategy answers a shortage by raising desired capacity behind our books.
+            .retry_strategy(RetryStrategy::None)
+            .send()
+            .await
+            .map_err(|error| failure("LaunchInstances", &error))?;
+        let instances = reply.instances().iter().flat_map(|batch| {
+            let instance_type = batch.instance_type().unwrap_or_default();
+            let ids = batch.instance_ids().iter();
+            ids.map(move |id| Launched { id: InstanceId::new(id), instance_type: instance_type.to_owned() })
+        });
+        let errors = reply.errors().iter().map(|error| {
+            let code = error.error_code().unwrap_or("Unknown");
+            message(&format!("{code}: {}", error.error_message().unwrap_or("no message")))
+        });
+        Ok(LaunchReply { instances: instances.collect(), errors: errors.collect() })
+    }
+
+    pub async fn set_desired(&self, group: &GroupName, desired: i32) -> Answer<()> {
+        let request = self.writer.set_desired_capacity().auto_scaling_group_name(group.as_str());
+        let sent = request.desired_capacity(desired).honor_cooldown(false).send().await;
+        sent.map(drop).map_err(|error| failure("SetDesiredCapacity", &error))
+    }
+
+    pub async fn terminate(&self, instance: &InstanceId, decrement: bool) -> Answer<()> {
+        let request = self.writer.terminate_instance_in_auto_scaling_group().instance_id(instance.as_str());
+        let sent = request.should_decrement_desired_capacity(decrement).send().await;
+        sent.map(drop).map_err(|error| failure("TerminateInstanceInAutoScalingGroup", &error))
+    }
+}

@@ -1,0 +1,78 @@
+//! The fleet port, which spans Auto Scaling, EC2 and EKS's node groups.
+
+mod autoscaling;
+mod ec2;
+mod group;
+
+use crate::{aws::SdkConfig, eks};
+use async_trait::async_trait;
+use autoscaling::AutoScaling;
+use bailiff_core::{
+    fleet::{Group, Instance, Interruption, LaunchFailure, LaunchReply, LaunchRequest},
+    gate::Permit,
+    ids::{ClusterName, GroupName, InstanceId},
+};
+use bailiff_steps::ports::{Answer, Fleet};
+use ec2::Ec2;
+use jiff::Timestamp;
+
+pub struct AwsFleet {
+    autoscaling: AutoScaling,
+    ec2: Ec2,
+    eks: aws_sdk_eks::Client,
+}
+
+impl AwsFleet {
+    pub fn new(config: &SdkConfig) -> Self {
+        Self { autoscaling: AutoScaling::new(config), ec2: Ec2::new(config), eks: aws_sdk_eks::Client::new(config) }
+    }
+}
+
+#[async_trait(?Send)]
+impl Fleet for AwsFleet {
+    async fn group(&self, name: &GroupName) -> Answer<Option<Group>> {
+        self.autoscaling.group(name).await
+    }
+
+    async fn groups(&self, cluster: &ClusterName) -> Answer<Vec<Group>> {
+        self.autoscaling.groups(cluster).await
+    }
+
+    async fn last_failure(&self, group: &GroupName) -> Answer<Option<LaunchFailure>> {
+        self.autoscaling.last_failure(group).await
+    }
+
+    async fn shrank_for(&self, group: &GroupName, instance: &InstanceId, since: Timestamp) -> Answer<bool> {
+        self.autoscaling.shrank_for(group, instance, since).await
+    }
+
+    async fn is_updating(&self, group: &Group) -> Answer<bool> {
+        if self.autoscaling.is_refreshing(&group.name).await? {
+            return Ok(true);
+        }
+        match group.cluster.as_ref().zip(group.node_group.as_ref()) {
+            Some((cluster, node_group)) => eks::is_updating(&self.eks, cluster, node_group).await,
+            None => Ok(false),
+        }
+    }
+
+    async fn instances(&self, ids: &[InstanceId]) -> Answer<Vec<Instance>> {
+        self.ec2.instances(ids).await
+    }
+
+    async fn interruptions(&self, groups: &[GroupName]) -> Answer<Vec<Interruption>> {
+        self.ec2.interruptions(groups).await
+    }
+
+    async fn launch(&self, request: &LaunchRequest) -> Answer<LaunchReply> {
+        self.autoscaling.launch(request).await
+    }
+
+    async fn set_desired(&self, group: &GroupName, desired: i32) -> Answer<()> {
+        self.autoscaling.set_desired(group, desired).await
+    }
+
+    async fn terminate(&self, permit: &Permit<InstanceId>, decrement: bool) -> Answer<()> {
+        self.autoscaling.terminate(permit.subject(), decrement).await
+    }
+}

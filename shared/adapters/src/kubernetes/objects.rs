@@ -1,0 +1,197 @@
+//! Reduces Kubernetes objects to the parts that decisions depend on.
+
+use crate::{aws::required, message};
+use bailiff_core::{
+    cluster::{Needs, Node, Pod, PodKind, PodRef, Requirement, Resources, Taint, Term, Toleration, Volume},
+    ids::{NodeName, PodUid},
+    quantity::{InitContainer, PodRequests, thousandths},
+};
+use bailiff_steps::ports::{Answer, PortError};
+use k8s_openapi::{api::core::v1, apimachinery::pkg::api::resource::Quantity};
+use std::collections::BTreeMap;
+
+const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
+const DEFAULT_GRACE_SECONDS: i64 = 30;
+
+/// Older volumes give their zones in labels, joined by `__`. The scheduler still honours them.
+const ZONE_LABELS: [&str; 2] = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
+
+pub fn node(node: v1::Node) -> Answer<Node> {
+    let (meta, spec, status) = (node.metadata, node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+    let ready = status.conditions.iter().flatten().find(|found| found.type_ == "Ready" && found.status == "True");
+    let since = ready.and_then(|ready| ready.last_transition_time.as_ref().or(meta.creation_timestamp.as_ref()));
+    let taint =
+        |taint: v1::Taint| Taint { key: taint.key, value: taint.value.unwrap_or_default(), effect: taint.effect };
+    Ok(Node {
+        ready_since: since.map(|time| time.0),
+        name: NodeName::new(required(meta.name, "a Node's name")?),
+        uid: required(meta.uid, "a Node's UID")?,
+        resource_version: required(meta.resource_version, "a Node's resourceVersion")?,
+        provider_id: spec.provider_id.unwrap_or_default(),
+        unschedulable: spec.unschedulable.unwrap_or(false),
+        labels: meta.labels.unwrap_or_default(),
+        annotations: meta.annotations.unwrap_or_default(),
+        taints: spec.taints.into_iter().flatten().map(taint).collect(),
+        allocatable: resources(status.allocatable.as_ref())?,
+        attached_volumes: status.volumes_attached.map_or(0, |volumes| volumes.len()),
+    })
+}
+
+pub fn pod(pod: v1::Pod) -> Answer<Pod> {
+    let (meta, spec, status) = (pod.metadata, required(pod.spec, "a pod's spec")?, pod.status.unwrap_or_default());
+    let annotations = meta.annotations.unwrap_or_default();
+    let controller = meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
+    let kind = if annotations.contains_key(MIRROR_ANNOTATION) {
+        PodKind::Mirror
+    } else if controller.is_some_and(|owner| owner.kind == "DaemonSet") {
+        PodKind::DaemonSet
+    } else {
+        PodKind::Ordinary
+    };
+    let claims = spec.volumes.iter().flatten().filter_map(|volume| volume.persistent_volume_claim.as_ref());
+    Ok(Pod {
+        id: PodRef {
+            namespace: required(meta.namespace, "a pod's namespace")?,
+            name: required(meta.name, "a pod's name")?,
+            uid: PodUid::new(required(meta.uid, "a pod's UID")?),
+        },
+        node: spec.node_name.as_ref().filter(|name| !name.is_empty()).map(NodeName::new),
+        kind,
+        finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
+        critical: matches!(
+            spec.priority_class_name.as_deref(),
+            Some("system-cluster-critical" | "system-node-critical")
+        ),
+        grace_seconds: spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS),
+        started_at: status.start_time.map(|time| time.0),
+        deleted_by: meta.deletion_timestamp.map(|time| time.0),
+        annotations,
+        claims: claims.map(|claim| claim.claim_name.clone()).collect(),
+        needs: needs(spec)?,
+    })
+}
+
+fn needs(spec: v1::PodSpec) -> Answer<Needs> {
+    let asked =
+        |given: &Option<v1::ResourceRequirements>| resources(given.as_ref().and_then(|all| all.requests.as_ref()));
+    let init = |container: &v1::Container| {
+        let sidecar = container.restart_policy.as_deref() == Some("Always");
+        Ok(InitContainer { requests: asked(&container.resources)?, sidecar })
+    };
+    let requests = PodRequests {
+        containers: spec.containers.iter().map(|container| asked(&container.resources)).collect::<Answer<_>>()?,
+        init_containers: spec.init_containers.iter().flatten().map(init).collect::<Answer<_>>()?,
+        pod_level: asked(&spec.resources)?,
+        overhead: resources(spec.overhead.as_ref())?,
+    };
+    let toleration = |given: v1::Toleration| Toleration {
+        key: given.key.unwrap_or_default(),
+        operator: given.operator.unwrap_or_default(),
+        value: given.value.unwrap_or_default(),
+        effect: given.effect.unwrap_or_default(),
+    };
+    let affinity = spec.affinity.and_then(|affinity| affinity.node_affinity);
+    Ok(Needs {
+        requests: requests.effective(),
+        node_selector: spec.node_selector.unwrap_or_default(),
+        affinity: terms(affinity.and_then(|affinity| affinity.required_during_scheduling_ignored_during_execution)),
+        tolerations: spec.tolerations.into_iter().flatten().map(toleration).collect(),
+    })
+}
+
+pub fn volume(volume: v1::PersistentVolume) -> Volume {
+    let (labels, spec) = (volume.metadata.labels.unwrap_or_default(), volume.spec.unwrap_or_default());
+    let mut affinity = terms(spec.node_affinity.and_then(|affinity| affinity.required));
+    if let Some(zones) = ZONE_LABELS.iter().find_map(|label| labels.get(*label)).filter(|_| affinity.is_empty()) {
+        let values = zones.split("__").map(str::to_owned).collect();
+        affinity.push(vec![Requirement { key: ZONE_LABELS[0].to_owned(), operator: "In".to_owned(), values }]);
+    }
+    Volume { local: spec.local.is_some() || spec.host_path.is_some(), affinity }
+}
+
+fn terms(selector: Option<v1::NodeSelector>) -> Vec<Term> {
+    let term = |term: v1::NodeSelectorTerm| {
+        let given = term.match_expressions.into_iter().chain(term.match_fields).flatten();
+        let mut term: Term = given
+            .map(|given| Requirement {
+                key: given.key,
+                operator: given.operator,
+                values: given.values.unwrap_or_default(),
+            })
+            .collect();
+        // To Kubernetes an empty term matches no node, where "all of none" would match every one.
+        if term.is_empty() {
+            term.push(Requirement { key: "metadata.name".to_owned(), operator: "In".to_owned(), values: Vec::new() });
+        }
+        term
+    };
+    selector.into_iter().flat_map(|selector| selector.node_selector_terms).map(term).collect()
+}
+
+fn resources(amounts: Option<&BTreeMap<String, Quantity>>) -> Answer<Resources> {
+    let read = |(name, Quantity(text)): (&String, &Quantity)| match thousandths(text) {
+        Some(amount) => Ok((name.clone(), amount)),
+        None => Err(PortError::Unreadable(message(&format!("{text:?} is not a quantity of {name}")))),
+    };
+    amounts.into_iter().flatten().map(read).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::{Value, from_value, json};
+
+    fn pod_with(mut metadata: Value, spec: Value) -> Pod {
+        for field in ["namespace", "name", "uid"] {
+            metadata[field] = json!("a");
+        }
+        pod(from_value(json!({"metadata": metadata, "spec": spec})).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn only_a_controlling_daemon_set_or_the_mirror_annotation_exempts_a_pod() {
+        let owned = |kind, controller| json!({"ownerReferences": [{"kind": kind, "controller": controller}]});
+        for (metadata, kind) in [
+            (owned("DaemonSet", true), PodKind::DaemonSet),
+            (owned("DaemonSet", false), PodKind::Ordinary),
+            (owned("ReplicaSet", true), PodKind::Ordinary),
+            (json!({"annotations": {MIRROR_ANNOTATION: ""}}), PodKind::Mirror),
+        ] {
+            assert_eq!(pod_with(metadata, json!({})).kind, kind);
+        }
+    }
+
+    #[test]
+    fn sidecars_and_overhead_count_towards_requests() {
+        let cpu = |amount| json!({"requests": {"cpu": amount}});
+        let spec = json!({
+            "containers": [{"resources": cpu("1")}],
+            "initContainers": [{"resources": cpu("200m"), "restartPolicy": "Always"}, {"resources": cpu("500m")}],
+            "overhead": {"cpu": "10m"},
+        });
+        assert_eq!(pod_with(json!({}), spec).needs.requests["cpu"], 1210);
+    }
+
+    #[test]
+    fn an_empty_affinity_term_becomes_one_that_no_node_meets() {
+        let terms = terms(from_value(json!({"nodeSelectorTerms": [{}]})).unwrap());
+        assert_eq!((terms[0][0].operator.as_str(), terms[0][0].values.len()), ("In", 0));
+    }
+
+    #[test]
+    fn a_volume_with_only_a_zone_label_is_still_zonal() {
+        let labelled = volume(from_value(json!({"metadata": {"labels": {ZONE_LABELS[1]: "a__b"}}})).unwrap());
+        assert_eq!(labelled.affinity[0][0].key, "topology.kubernetes.io/zone");
+        assert_eq!(labelled.affinity[0][0].values, ["a", "b"]);
+    }
+
+    #[test]
+    fn a_node_is_ready_only_while_the_condition_is_true() {
+        for (status, ready) in [("True", true), ("False", false), ("Unknown", false)] {
+            let conditions = json!([{"type": "Ready", "status": status, "lastTransitionTime": "2026-01-01T00:00:00Z"}]);
+            let metadata = json!({"name": "n", "uid": "u", "resourceVersion": "1"});
+            let read = node(from_value(json!({"metadata": metadata, "status": {"conditions": conditions}})).unwrap());
+            assert_eq!(read.unwrap().ready_since.is_some(), ready);
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The parameter that holds the configuration document.
+
+use crate::aws::{SdkConfig, despite_throttling, failure, required, sending_once};
+use async_trait::async_trait;
+use aws_sdk_ssm::{
+    Client,
+    error::ProvideErrorMetadata,
+    types::{ParameterTier, ParameterType},
+};
+use bailiff_core::{config::parameter_name, ids::ClusterName, store::StoredConfig};
+use bailiff_steps::ports::{Answer, ConfigSource};
+use std::time::Duration;
+
+const WRITE_PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Parameter {
+    name: String,
+    reader: Client,
+    writer: Client,
+}
+
+impl Parameter {
+    pub fn new(config: &SdkConfig, cluster: &ClusterName) -> Self {
+        let writer = Client::new(&sending_once(config, WRITE_PATIENCE));
+        Self { name: parameter_name(cluster), reader: Client::new(config), writer }
+    }
+
+    /// Answers with what a later read will give.
+    pub async fn write(&self, document: &str) -> Answer<StoredConfig> {
+        // SSM refuses an empty value.
+        let text = if document.trim().is_empty() { "spot: {}\n" } else { document };
+        let put = self.writer.put_parameter().name(&self.name).value(text).r#type(ParameterType::String);
+        // The free tier up to 4 KB and the advanced one above, from which there is no way back.
+        let put = put.tier(ParameterTier::IntelligentTiering).overwrite(true);
+        let send = async || put.clone().send().await.map_err(|error| failure("PutParameter", &error));
+        Ok(StoredConfig { text: text.to_owned(), version: despite_throttling(send).await?.version })
+    }
+}
+
+#[async_trait(?Send)]
+impl ConfigSource for Parameter {
+    async fn read(&self) -> Answer<Option<StoredConfig>> {
+        let reply = match self.reader.get_parameter().name(&self.name).send().await {
+            Ok(reply) => reply,
+            Err(error) if error.code() == Some("ParameterNotFound") => return Ok(None),
+            Err(error) => return Err(failure("GetParameter", &error)),
+        };
+        let parameter = required(reply.parameter, "the parameter")?;
+        Ok(Some(StoredConfig { text: required(parameter.value, "the parameter's value")?, version: parameter.version }))
+    }
+}
