@@ -1,0 +1,145 @@
+//! `bailiff config check` and `bailiff config apply`.
+
+use crate::{failure::Failure, installation::Installation, output::Report};
+use bailiff_adapters::{fleet::AwsFleet, ssm::Parameter};
+use bailiff_core::{
+    config::{Config, MAX_BYTES, SpotSettings, parameter_name},
+    ids::GroupName,
+};
+use bailiff_steps::{operator, ports::Fleet};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
+
+/// A file that has passed the check.
+pub struct Document {
+    text: String,
+    config: Config,
+}
+
+/// Stops just past the limit, so that a wrong file of any size is refused quickly.
+fn read_start(path: &Path) -> io::Result<Vec<u8>> {
+    let source: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    let mut bytes = Vec::new();
+    source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+impl Document {
+    pub fn read(path: &Path) -> Result<Self, Failure> {
+        let name = if path == "-" { "standard input".to_owned() } else { path.display().to_string() };
+        let bytes = read_start(path).map_err(|error| Failure::bad_input(format!("cannot read {name}: {error}")))?;
+        let invalid = || Failure::bad_input(format!("{name} is not a valid configuration:"));
+        // A read that stopped at the limit may have split a character, and the size is the real fault.
+        if let Err(error) = str::from_utf8(&bytes)
+            && bytes.len() <= MAX_BYTES
+        {
+            let line = bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
+            return Err(invalid().with(format!("line {line} is not UTF-8: save the file as UTF-8")));
+        }
+        let text = String::from_utf8_lossy(&bytes);
+        let config = Config::parse(&text).map_err(|error| error.0.into_iter().fold(invalid(), Failure::with))?;
+        Ok(Self { text: text.trim_start_matches('\u{feff}').to_owned(), config })
+    }
+
+    pub fn summary(&self) -> Summary {
+        let values = |settings: &SpotSettings| settings.values().into_iter().collect();
+        let groups = self.config.spot_groups.iter().map(|(name, settings)| (name.clone(), values(settings)));
+        Summary { spot: values(&self.config.spot), groups: groups.collect() }
+    }
+
+    pub async fn apply(&self, installation: &Installation, allow_unknown_groups: bool) -> Result<Applied, Failure> {
+        if !allow_unknown_groups && !self.config.spot_groups.is_empty() {
+            self.check_groups(installation).await?;
+        }
+        // The parameter comes first: the table's copy is refreshed from it, never the other way.
+        let parameter = parameter_name(&installation.cluster);
+        let stored = Parameter::new(&installation.aws, &installation.cluster).write(&self.text).await;
+        let stored = stored.map_err(Failure::calling(&format!("write the parameter {parameter}")))?;
+        let version = stored.version;
+        operator::apply_config(&installation.table, stored, Timestamp::now())
+            .await
+            .map_err(Failure::calling(&format!("copy the configuration to the table, though {parameter} has it")))?;
+        Ok(Applied { parameter, version, settings: self.summary() })
+    }
+
+    /// A misspelled name would leave the real group on the settings of `spot`, which may be `enforce`.
+    async fn check_groups(&self, installation: &Installation) -> Result<(), Failure> {
+        let groups = AwsFleet::new(&installation.aws).groups(&installation.cluster).await;
+        let groups = groups.map_err(Failure::calling("check the names under spot.groups"))?;
+        let spot: Vec<&str> =
+            groups.iter().filter(|group| group.fallback.is_some()).map(|group| group.name.as_str()).collect();
+        let names = self.config.spot_groups.keys().map(GroupName::as_str);
+        let unknown: Vec<&str> = names.filter(|name| !spot.contains(name)).collect();
+        if unknown.is_empty() {
+            return Ok(());
+        }
+        let known = if spot.is_empty() { "none".to_owned() } else { spot.join(", ") };
+        Err(Failure::bad_input(format!(
+            "spot.groups: not a spot group of {}: {}",
+            installation.cluster,
+            unknown.join(", ")
+        ))
+        .with(format!("Groups with the tags bailiff/cluster and bailiff/fallback-group: {known}"))
+        .with("Correct the name, or pass --allow-unknown-groups if you will tag the group later. Nothing was changed."))
+    }
+}
+
+type Values = BTreeMap<&'static str, Value>;
+
+/// Every setting as it takes effect, with defaults and inherited values filled in.
+#[derive(Serialize)]
+pub struct Summary {
+    spot: Values,
+    groups: BTreeMap<GroupName, Values>,
+}
+
+impl Summary {
+    /// The modes, and whatever else differs from what it would be unsaid.
+    fn differences(&self) -> Vec<String> {
+        let defaults: Values = SpotSettings::default().values().into_iter().collect();
+        let groups = self.groups.iter().map(|(name, values)| (format!("spot.groups.{name}"), values, &self.spot));
+        let mut lines = Vec::new();
+        for (path, values, inherited) in [("spot".to_owned(), &self.spot, &defaults)].into_iter().chain(groups) {
+            let differing = values.iter().filter(|(key, value)| **key != "mode" && inherited.get(*key) != Some(value));
+            for (key, value) in values.get_key_value("mode").into_iter().chain(differing) {
+                lines.push(format!(
+                    "  {path}.{key}: {}",
+                    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+                ));
+            }
+        }
+        lines
+    }
+}
+
+impl Report for Summary {
+    fn lines(&self) -> Vec<String> {
+        [vec!["The configuration is valid. Keys not listed keep their defaults.".to_owned()], self.differences()]
+            .concat()
+    }
+}
+
+#[derive(Serialize)]
+pub struct Applied {
+    parameter: String,
+    version: i64,
+    #[serde(flatten)]
+    settings: Summary,
+}
+
+impl Report for Applied {
+    fn lines(&self) -> Vec<String> {
+        let head = format!(
+            "Version {} of {} is in effect. Keys not listed keep their defaults.",
+            self.version, self.parameter
+        );
+        [vec![head], self.settings.differences()].concat()
+    }
+}

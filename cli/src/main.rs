@@ -1,0 +1,40 @@
+//! The `bailiff` command. docs/cli.md describes it.
+
+mod args;
+mod brakes;
+mod config;
+mod failure;
+mod installation;
+mod output;
+mod status;
+
+use args::{Cli, Command, ConfigCommand};
+use clap::Parser;
+use failure::Failure;
+use installation::Installation;
+use output::print;
+use std::process::ExitCode;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let cli = Cli::parse();
+    match run(&cli).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report(cli.output),
+    }
+}
+
+async fn run(cli: &Cli) -> Result<(), Failure> {
+    let find = || Installation::find(&cli.target);
+    match &cli.command {
+        Command::Status => print(cli.output, &status::read(&find().await?).await?),
+        Command::Pause { all, note } => print(cli.output, &brakes::pause(&find().await?, *all, note.clone()).await?),
+        Command::Resume => print(cli.output, &brakes::resume(&find().await?).await?),
+        Command::Cancel { node, timeout } => print(cli.output, &brakes::cancel(&find().await?, node, *timeout).await?),
+        Command::Config(ConfigCommand::Check { file }) => print(cli.output, &config::Document::read(file)?.summary()),
+        Command::Config(ConfigCommand::Apply { file, allow_unknown_groups }) => {
+            let document = config::Document::read(file)?;
+            print(cli.output, &document.apply(&find().await?, *allow_unknown_groups).await?)
+        }
+    }
+}

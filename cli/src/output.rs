@@ -1,0 +1,52 @@
+//! Prints a command's result. Both forms come from one value, so they can't disagree.
+
+use crate::{args::Format, failure::Failure};
+use bailiff_core::{config::format_duration, text};
+use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+use std::io::{self, ErrorKind, Write};
+
+pub trait Report: Serialize {
+    /// [`print`] makes each line safe for a terminal, so they may hold outside text.
+    fn lines(&self) -> Vec<String>;
+}
+
+pub fn print(format: Format, report: &impl Report) -> Result<(), Failure> {
+    let mut out = io::stdout().lock();
+    let written = match format {
+        Format::Text => report.lines().iter().try_for_each(|line| writeln!(out, "{}", text::safe(line))),
+        Format::Json => {
+            serde_json::to_writer_pretty(&mut out, report).map_err(io::Error::from).and_then(|()| writeln!(out))
+        }
+    };
+    match written.and_then(|()| out.flush()) {
+        // A reader such as `head` closes the pipe once it has what it wants.
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Failure::failed(format!("cannot write the output: {error}")))
+        }
+        Ok(()) | Err(_) => Ok(()),
+    }
+}
+
+/// The time from then to now in its two largest units: `45s`, `3m20s`, `2d5h`.
+pub fn age(then: Timestamp, now: Timestamp) -> String {
+    let seconds = now.duration_since(then).as_secs().max(0);
+    let step = match seconds {
+        ..3600 => 1,
+        3600..86_400 => 60,
+        86_400.. => 3600,
+    };
+    format_duration(SignedDuration::from_secs(seconds - seconds % step))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_age_keeps_its_two_largest_units_and_is_never_negative() {
+        for (seconds, shown) in [(-3, "0s"), (45, "45s"), (200, "3m20s"), (3725, "1h2m"), (190_925, "2d5h")] {
+            assert_eq!(age(Timestamp::UNIX_EPOCH, Timestamp::from_second(seconds).unwrap()), shown);
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! `bailiff status`. These types are the documented JSON, so that the stored record is free to change.
+
+use crate::{
+    failure::Failure,
+    installation::Installation,
+    output::{Report, age},
+};
+use bailiff_adapters::sfn::execution_arn;
+use bailiff_core::{
+    config::Config,
+    gate::Pause,
+    ids::{ClusterName, ExecutionName, GroupName, InstanceId, NodeName, RecordId},
+    reason::Reason,
+    spot::record::{Owner, Phase, Record},
+    store::{Key, Stored, StoredConfig},
+};
+use bailiff_steps::{operator, ports::Store};
+use jiff::Timestamp;
+use serde::Serialize;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    cluster: ClusterName,
+    stack: String,
+    at: Timestamp,
+    config_version: Option<i64>,
+    /// `None` if this version of the command can't read the stored document.
+    mode: Option<&'static str>,
+    /// Groups whose mode is the other one.
+    mode_exceptions: Vec<GroupName>,
+    pause: Option<Paused>,
+    open: Vec<Open>,
+}
+
+#[derive(Serialize)]
+pub struct Paused {
+    all: bool,
+    since: Timestamp,
+    note: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Open {
+    id: RecordId,
+    kind: &'static str,
+    node: Option<NodeName>,
+    spot_group: GroupName,
+    opened_at: Timestamp,
+    age_seconds: i64,
+    cause: Why,
+    state: &'static str,
+    state_since: Timestamp,
+    waiting_for: Why,
+    execution: Execution,
+    drains: Vec<Drain>,
+    fallback: Option<Fallback>,
+}
+
+#[derive(Serialize)]
+struct Why {
+    code: String,
+    message: String,
+}
+
+#[derive(Serialize)]
+struct Execution {
+    name: ExecutionName,
+    arn: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Drain {
+    instance: InstanceId,
+    node: Option<NodeName>,
+    deadline: Option<Timestamp>,
+    waiting_for: Option<Why>,
+    execution: Option<Execution>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Fallback {
+    group: GroupName,
+    instance: InstanceId,
+    node: Option<NodeName>,
+    since: Timestamp,
+    hold_until: Timestamp,
+    why: Why,
+}
+
+pub async fn read(installation: &Installation) -> Result<Status, Failure> {
+    let (table, key) = (&installation.table, Key::config());
+    let read = tokio::try_join!(table.get(&key), operator::status(table));
+    let (stored, overview) = read.map_err(Failure::calling("read the table"))?;
+    let at = Timestamp::now();
+    let stored = stored.and_then(|item| StoredConfig::from_body(item.body));
+    let config = Config::parse(stored.as_ref().map_or("", |stored| &stored.text)).ok();
+    let exceptions =
+        config.iter().flat_map(|config| config.spot_groups.iter().filter(|(_, own)| own.mode != config.spot.mode));
+    Ok(Status {
+        cluster: installation.cluster.clone(),
+        stack: installation.stack.clone(),
+        at,
+        config_version: stored.map(|stored| stored.version),
+        mode: config.as_ref().map(|config| config.spot.mode.name()),
+        mode_exceptions: exceptions.map(|(name, _)| name.clone()).collect(),
+        pause: overview.pause.map(Paused::from),
+        open: overview.records.into_iter().map(|record| Open::new(record, &installation.spot_guard_arn, at)).collect(),
+    })
+}
+
+impl From<&Reason> for Why {
+    fn from(reason: &Reason) -> Self {
+        let code = serde_json::json!(reason)["code"].as_str().unwrap_or_default().to_owned();
+        Self { code, message: reason.to_string() }
+    }
+}
+
+impl From<Pause> for Paused {
+    fn from(Pause { all, since, note }: Pause) -> Self {
+        Self { all, since, note }
+    }
+}
+
+impl Paused {
+    pub fn line(&self) -> String {
+        let scope = if self.all { "voluntary work and all launches" } else { "voluntary work" };
+        let note = self.note.as_ref().map(|note| format!(" ({note})")).unwrap_or_default();
+        format!("Paused since {:.0}: {scope}{note}. `bailiff resume` goes on.", self.since)
+    }
+}
+
+impl Open {
+    fn new(record: Record, machine_arn: &str, now: Timestamp) -> Self {
+        let execution = |owner: &Owner| Execution {
+            name: owner.execution.clone(),
+            arn: execution_arn(machine_arn, &owner.execution),
+        };
+        let draining = record.members.iter().filter(|member| {
+            let begun =
+                member.drain.phase != Phase::Idle || member.drain.blocker.is_some() || member.cutoff().is_some();
+            member.is_live() && begun && member.drain.phase != Phase::Done
+        });
+        let drains = draining.map(|member| Drain {
+            instance: member.instance.clone(),
+            node: member.node.clone(),
+            deadline: member.notice.as_ref().and_then(|notice| notice.deadline),
+            waiting_for: member.drain.blocker.as_ref().map(Why::from),
+            execution: member.drain.owner.as_ref().map(execution),
+        });
+        let fallback = record.fallback.as_ref().map(|fallback| Fallback {
+            group: fallback.on_demand_group.clone(),
+            instance: fallback.instance.clone(),
+            node: fallback.node.clone(),
+            since: fallback.since,
+            hold_until: fallback.hold_until,
+            why: Why::from(&fallback.why),
+        });
+        Self {
+            kind: if fallback.is_some() { "fallback" } else { "replacement" },
+            opened_at: record.opened_at,
+            age_seconds: now.duration_since(record.opened_at).as_secs().max(0),
+            cause: Why::from(&record.cause),
+            state: record.status.outcome.name(),
+            state_since: record.status.since,
+            waiting_for: Why::from(&record.status.reason),
+            execution: execution(&record.owner),
+            drains: drains.collect(),
+            fallback,
+            id: record.id,
+            node: record.node,
+            spot_group: record.spot.group,
+        }
+    }
+
+    fn lines(&self, now: Timestamp) -> Vec<String> {
+        let label = |instance: &InstanceId, node: &Option<NodeName>| match node {
+            Some(node) => format!("{node} ({instance})"),
+            None => instance.to_string(),
+        };
+        let lost = self.node.as_ref().map(|node| format!("{node} in ")).unwrap_or_default();
+        let mut rows = vec![
+            ("state", format!("{} for {}", self.state, age(self.state_since, now))),
+            ("waiting", self.waiting_for.message.clone()),
+            ("cause", self.cause.message.clone()),
+        ];
+        if let Some(Fallback { group, instance, node, since, why, .. }) = &self.fallback {
+            rows.push(("on-demand", format!("{} in {group} for {}", label(instance, node), age(*since, now))));
+            rows.push(("because", why.message.clone()));
+        }
+        for drain in &self.drains {
+            let left = drain.deadline.map(|deadline| format!(", {} left", age(now, deadline))).unwrap_or_default();
+            let why = drain.waiting_for.as_ref().map(|why| format!(": {}", why.message)).unwrap_or_default();
+            rows.push(("drain", format!("{}{left}{why}", label(&drain.instance, &drain.node))));
+        }
+        let executions = [&self.execution].into_iter().chain(self.drains.iter().flat_map(|drain| &drain.execution));
+        rows.extend(executions.map(|execution| ("execution", execution.name.to_string())));
+
+        let head =
+            format!("{}  {} for {lost}{}, {} old", self.id, self.kind, self.spot_group, age(self.opened_at, now));
+        [String::new(), head]
+            .into_iter()
+            .chain(rows.iter().map(|(name, value)| format!("  {name:<10} {value}")))
+            .collect()
+    }
+}
+
+impl Report for Status {
+    fn lines(&self) -> Vec<String> {
+        let mut mode = self.mode.unwrap_or("unknown to this version of bailiff").to_owned();
+        if !self.mode_exceptions.is_empty() {
+            let names: Vec<_> = self.mode_exceptions.iter().map(GroupName::as_str).collect();
+            mode += &format!(" except in {}", names.join(", "));
+        }
+        let count = match self.open.len() {
+            0 => "No open replacements or fallbacks.".to_owned(),
+            count => format!("{count} open."),
+        };
+        let head = format!("Cluster {}, mode {mode}. {count}", self.cluster);
+        let open = self.open.iter().flat_map(|open| open.lines(self.at));
+        [head].into_iter().chain(self.pause.as_ref().map(Paused::line)).chain(open).collect()
+    }
+}

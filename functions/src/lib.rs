@@ -1,0 +1,73 @@
+//! Runs steps as a Lambda function. There is one binary for each IAM role, and the payload names the step.
+
+use bailiff_adapters::{
+    aws, clock::SystemClock, cloudwatch, cloudwatch::CloudWatch, dynamodb::Table, fleet::AwsFleet,
+    kubernetes::Kubernetes, sfn::StepFunctions, ssm::Parameter,
+};
+use bailiff_core::ids::ClusterName;
+use bailiff_steps::{
+    StepError,
+    ports::{Machine, Ports},
+};
+use lambda_runtime::{Diagnostic, Error, LambdaEvent, service_fn};
+use serde_json::Value;
+use std::process::ExitCode;
+use tracing::Instrument;
+
+const MACHINES: [(Machine, &str); 2] =
+    [(Machine::SpotGuard, "BAILIFF_SPOT_GUARD_ARN"), (Machine::SelfCheck, "BAILIFF_SELF_CHECK_ARN")];
+
+/// Answers invocations with `steps` until Lambda ends the process.
+pub fn serve(steps: impl AsyncFn(Ports<'_>, Value) -> Result<Value, StepError>) -> ExitCode {
+    cloudwatch::start_logging();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    match runtime.map_err(Error::from).and_then(|runtime| runtime.block_on(run(steps))) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!(%error, "the function cannot run");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn variable(name: &str) -> Result<String, String> {
+    let value = std::env::var(name).ok().filter(|value| !value.is_empty());
+    value.ok_or_else(|| format!("{name} is not set: this program runs in Lambda, as template.yaml deploys it"))
+}
+
+async fn run(steps: impl AsyncFn(Ports<'_>, Value) -> Result<Value, StepError>) -> Result<(), Error> {
+    let cluster = ClusterName::new(variable("BAILIFF_CLUSTER")?);
+    let table = variable("BAILIFF_TABLE")?;
+    variable("AWS_LAMBDA_RUNTIME_API")?;
+    let machines = MACHINES.into_iter().filter_map(|(machine, name)| Some((machine, variable(name).ok()?)));
+
+    let config = aws::loader().load().await;
+    let kubernetes = Kubernetes::new(&config, cluster.clone());
+    let ports = Ports {
+        cluster: &cluster,
+        fleet: &AwsFleet::new(&config),
+        nodes: &kubernetes,
+        pods: &kubernetes,
+        store: &Table::new(&config, table),
+        config: &Parameter::new(&config, &cluster),
+        workflows: &StepFunctions::new(&config, machines.collect()),
+        clock: &SystemClock,
+        reporter: &CloudWatch::new(cluster.clone()),
+    };
+    let steps = &steps;
+    lambda_runtime::run(service_fn(|LambdaEvent { payload, context }: LambdaEvent<Value>| async move {
+        let span = tracing::info_span!(
+            "step",
+            step = payload["step"].as_str(),
+            execution = payload["execution"].as_str(),
+            request = context.request_id,
+        );
+        steps(ports, payload).instrument(span).await.map_err(diagnostic)
+    }))
+    .await
+}
+
+/// A state machine's Retry and Catch match on the type, which would otherwise be a Rust type's name.
+fn diagnostic(error: StepError) -> Diagnostic {
+    Diagnostic { error_type: error.name().to_owned(), error_message: error.to_string() }
+}

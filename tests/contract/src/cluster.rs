@@ -1,0 +1,132 @@
+//! Nodes and pods.
+
+use crate::{PodPlan, World, world::permit};
+use bailiff_core::{
+    cluster::{Eviction, Node, NodeEvent, NodePatch, Pod, PodKind, PodRef},
+    ids::{NodeName, PodUid},
+};
+use bailiff_steps::ports::PortError;
+use std::{collections::BTreeMap, slice};
+
+const ZONE: &str = "topology.kubernetes.io/zone";
+
+/// A new instance's Node, once nothing else is changing it.
+async fn node(world: &dyn World) -> Node {
+    let id = world.group_of(0, 1, 1).await.instances.remove(0).id;
+    let name = world.ports().fleet.instances(slice::from_ref(&id)).await.unwrap()[0].node_names().remove(0);
+    let settled = |node: &Node| node.is_serving() && node.taints.is_empty();
+    let node = world.until("the Node", async || world.ports().nodes.get(&name).await.unwrap().filter(settled)).await;
+    assert!(node.runs_on(&id), "{node:?}");
+    node
+}
+
+async fn find(world: &dyn World, node: &Node) -> Option<Pod> {
+    let pods = world.ports().pods.on_node(&node.name).await.unwrap();
+    assert!(pods.iter().all(|pod| pod.node.as_ref() == Some(&node.name)));
+    pods.into_iter().find(|pod| pod.id.namespace == world.name())
+}
+
+async fn pod(world: &dyn World, node: &Node, budget: Option<&str>, claim: Option<&str>) -> Pod {
+    let (budget, claim) = (budget.map(str::to_owned), claim.map(str::to_owned));
+    world.add_pod(&PodPlan { name: "web".to_owned(), node: node.name.clone(), budget, claim }).await;
+    find(world, node).await.unwrap()
+}
+
+async fn until_gone(world: &dyn World, node: &Node, pod: &Pod) {
+    let left = async || find(world, node).await.filter(|found| found.id == pod.id);
+    assert!(left().await.is_none_or(|pod| pod.deleted_by.is_some()));
+    world.until("the pod to go", async || left().await.is_none().then_some(())).await;
+}
+
+pub async fn an_instance_has_a_node_under_its_first_name(world: &dyn World) {
+    let nodes = world.ports().nodes;
+    let node = node(world).await;
+    assert!(node.labels.contains_key(ZONE) && node.allocatable["cpu"] >= 1000 && node.allocatable["pods"] >= 1000);
+    assert!(nodes.list().await.unwrap().contains(&node));
+    let event =
+        NodeEvent { node: node.name, reason: "Draining".to_owned(), message: "é\n".repeat(2000), warning: true };
+    assert_eq!(nodes.announce(&event).await, Ok(()));
+}
+
+pub async fn a_patch_applies_only_to_the_version_that_was_read(world: &dyn World) {
+    let nodes = world.ports().nodes;
+    let before = node(world).await;
+    let marking = |node: &Node, on: bool| {
+        let marks = BTreeMap::from([("example.com/mark".to_owned(), on.then(|| "set".to_owned()))]);
+        let resource_version = node.resource_version.clone();
+        NodePatch { resource_version, unschedulable: Some(on), labels: marks.clone(), annotations: marks }
+    };
+    nodes.patch(&before.name, &marking(&before, true)).await.unwrap();
+    assert_eq!(nodes.patch(&before.name, &marking(&before, false)).await, Err(PortError::Conflict));
+    let unversioned = NodePatch { unschedulable: Some(false), ..NodePatch::default() };
+    assert_eq!(nodes.patch(&before.name, &unversioned).await, Err(PortError::Conflict));
+    assert_eq!(nodes.patch(&NodeName::new("no-such-node"), &marking(&before, true)).await, Err(PortError::Conflict));
+
+    let marked = nodes.get(&before.name).await.unwrap().unwrap();
+    assert!(marked.unschedulable);
+    assert_eq!([&marked.labels["example.com/mark"], &marked.annotations["example.com/mark"]], ["set"; 2]);
+    nodes.patch(&before.name, &marking(&marked, false)).await.unwrap();
+    let after = nodes.get(&before.name).await.unwrap().unwrap();
+    assert_eq!(Node { resource_version: before.resource_version.clone(), ..after }, before);
+}
+
+pub async fn text_that_is_no_name_matches_nothing(world: &dyn World) {
+    let ports = world.ports();
+    let node = node(world).await;
+    let pod = pod(world, &node, None, None).await;
+    let suffixed =
+        ["?x=1", "#x", "/status", ",status.phase=Running", " "].map(|suffix| format!("{}{suffix}", node.name));
+    for text in suffixed.iter().map(String::as_str).chain(["", ".", "..", "no-such-node", "ü"]) {
+        assert_eq!(ports.nodes.get(&NodeName::new(text)).await, Ok(None), "{text}");
+        assert_eq!(ports.pods.on_node(&NodeName::new(text)).await, Ok(Vec::new()), "{text}");
+        assert_eq!(ports.pods.volume(world.name(), text).await, Ok(None), "{text}");
+    }
+    assert_eq!(find(world, &node).await, Some(pod));
+}
+
+pub async fn an_evicted_pod_is_deleted_and_then_gone(world: &dyn World) {
+    let pods = world.ports().pods;
+    let node = node(world).await;
+    let pod = pod(world, &node, None, None).await;
+    assert_eq!((pod.kind, pod.grace_seconds, pod.needs.requests["cpu"]), (PodKind::Ordinary, 20, 250));
+    assert!(pod.must_move() && !pod.critical && pod.deleted_by.is_none());
+    let mut seen = Vec::new();
+    pods.each(&mut |pod| seen.push(pod)).await.unwrap();
+    assert!(seen.contains(&pod));
+
+    assert_eq!(pods.evict(&permit(pod.id.clone()), None).await, Ok(Eviction::Started));
+    until_gone(world, &node, &pod).await;
+    assert_eq!(pods.evict(&permit(pod.id.clone()), Some(5)).await, Ok(Eviction::Gone));
+    assert_eq!(pods.delete(&permit(pod.id), 5).await, Ok(()));
+}
+
+pub async fn a_budget_refuses_an_eviction_by_name_but_not_a_deletion(world: &dyn World) {
+    let pods = world.ports().pods;
+    let node = node(world).await;
+    let pod = pod(world, &node, Some("quorum"), None).await;
+    let answer = pods.evict(&permit(pod.id.clone()), Some(5)).await;
+    assert!(matches!(&answer, Ok(Eviction::Refused(words)) if words.contains("quorum")), "{answer:?}");
+    assert_eq!(find(world, &node).await.as_ref(), Some(&pod));
+    assert_eq!(pods.delete(&permit(pod.id.clone()), 5).await, Ok(()));
+    until_gone(world, &node, &pod).await;
+}
+
+pub async fn a_removal_spares_a_pod_with_another_uid(world: &dyn World) {
+    let pods = world.ports().pods;
+    let node = node(world).await;
+    let pod = pod(world, &node, None, None).await;
+    let earlier = permit(PodRef { uid: PodUid::new("an-earlier-pod"), ..pod.id.clone() });
+    assert_eq!(pods.evict(&earlier, None).await, Ok(Eviction::Gone));
+    assert_eq!(pods.delete(&earlier, 1).await, Ok(()));
+    assert_eq!(find(world, &node).await, Some(pod));
+}
+
+pub async fn a_claim_leads_to_its_volumes_zone(world: &dyn World) {
+    let node = node(world).await;
+    let pod = pod(world, &node, None, Some("data")).await;
+    assert_eq!(pod.claims, ["data"]);
+    let volume = world.ports().pods.volume(world.name(), "data").await.unwrap().unwrap();
+    let zone = &volume.affinity[0][0];
+    assert_eq!((volume.local, zone.key.as_str(), zone.operator.as_str()), (false, ZONE, "In"));
+    assert_eq!(zone.values, [node.labels[ZONE].clone()]);
+}

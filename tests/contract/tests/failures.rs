@@ -1,0 +1,162 @@
+//! What the AWS adapters conclude from failures that the local stack never produces.
+
+use aws_credential_types::Credentials;
+use axum::{Router, http::StatusCode};
+use bailiff_adapters::{
+    aws::{self, Region, SdkConfig},
+    dynamodb::Table,
+    fleet::AwsFleet,
+    kubernetes::Kubernetes,
+    sfn::StepFunctions,
+};
+use bailiff_core::{
+    config::Mode,
+    fleet::LaunchRequest,
+    gate::{Gate, Urgency},
+    ids::{ClusterName, ExecutionName, GroupName, InstanceId, NodeName, Zone},
+    store::{Condition, Key, Write},
+};
+use bailiff_steps::ports::{Answer, Fleet, Machine, Nodes, PortError, Store, Workflows};
+use serde_json::json;
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
+};
+use tokio::net::TcpListener;
+
+type Reply = (u16, String);
+
+/// A server that gives its replies in turn, and repeats the last.
+struct Script {
+    config: SdkConfig,
+    requests: Arc<AtomicUsize>,
+}
+
+impl Script {
+    async fn of(replies: &[Reply]) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let requests = Arc::new(AtomicUsize::new(0));
+        let (count, replies) = (requests.clone(), replies.to_vec());
+        let router = Router::new().fallback(async move |_body: String| {
+            let (status, body) = &replies[count.fetch_add(1, Ordering::SeqCst).min(replies.len() - 1)];
+            (StatusCode::from_u16(*status).unwrap(), body.clone())
+        });
+        tokio::spawn(async { axum::serve(listener, router).await });
+        let credentials = Credentials::new("test", "test", None, None, "test");
+        let loader = aws::loader().region(Region::new("us-east-1")).credentials_provider(credentials);
+        Self { config: loader.endpoint_url(url).load().await, requests }
+    }
+
+    fn requests(&self) -> usize {
+        self.requests.load(Ordering::SeqCst)
+    }
+}
+
+fn xml(status: u16, code: &str) -> Reply {
+    (status, format!("<ErrorResponse><Error><Code>{code}</Code><Message>words</Message></Error></ErrorResponse>"))
+}
+
+fn typed(status: u16, code: &str) -> Reply {
+    (status, json!({"__type": code, "message": "words"}).to_string())
+}
+
+fn cancelled(code: &str) -> Reply {
+    let reasons = json!([{"Code": "None"}, {"Code": code}]);
+    (400, json!({"__type": "TransactionCanceledException", "CancellationReasons": reasons}).to_string())
+}
+
+fn kind<T>(answer: Answer<T>) -> &'static str {
+    match answer {
+        Ok(_) => "done",
+        Err(PortError::Throttled(_)) => "throttled",
+        Err(PortError::Refused(_)) => "refused",
+        Err(PortError::Conflict) => "conflict",
+        Err(PortError::Unavailable(_)) => "unavailable",
+        Err(PortError::Unreadable(_)) => "unreadable",
+    }
+}
+
+#[tokio::test]
+async fn a_size_change_is_sent_once_and_is_in_doubt_unless_it_was_turned_away() {
+    let group = GroupName::new("g");
+    let launch = LaunchRequest { group: group.clone(), zone: Zone::new("z"), units: 1, token: "t".to_owned() };
+    let permit = Gate { mode: Mode::Enforce, pause: None }.permit(Urgency::Forced, InstanceId::new("i-1")).unwrap();
+    for (reply, meaning) in [
+        (xml(400, "Throttling"), "throttled"),
+        (xml(503, "RequestLimitExceeded"), "throttled"),
+        (xml(400, "ScalingActivityInProgress"), "throttled"),
+        (xml(400, "ValidationError"), "refused"),
+        (xml(403, "AccessDenied"), "refused"),
+        (xml(400, "IdempotentCallInProgress"), "unavailable"),
+        (xml(400, "RequestTimeout"), "unavailable"),
+        (xml(500, "ResourceContention"), "unavailable"),
+        (xml(500, "InternalFailure"), "unavailable"),
+        ((400, "a proxy's page".to_owned()), "unavailable"),
+        ((504, String::new()), "unavailable"),
+    ] {
+        let script = Script::of(std::slice::from_ref(&reply)).await;
+        let fleet = AwsFleet::new(&script.config);
+        let meanings = [
+            kind(fleet.launch(&launch).await),
+            kind(fleet.set_desired(&group, 1).await),
+            kind(fleet.terminate(&permit, true).await),
+        ];
+        assert_eq!((meanings, script.requests()), ([meaning; 3], 3), "{reply:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_launch_whose_reply_is_garbled_is_in_doubt() {
+    let script = Script::of(&[(200, "<html>".to_owned())]).await;
+    let launch = LaunchRequest { group: GroupName::new("g"), zone: Zone::new("z"), units: 1, token: "t".to_owned() };
+    assert_eq!(kind(AwsFleet::new(&script.config).launch(&launch).await), "unavailable");
+}
+
+#[tokio::test]
+async fn a_commit_is_repeated_only_while_it_is_known_not_to_have_happened() {
+    let writes = [Key::pause(), Key::config()].map(|key| Write::Delete(key, Condition::Absent));
+    let (done, throttled) = ((200, "{}".to_owned()), typed(400, "ThrottlingException"));
+    let (broken, stale) = (typed(500, "InternalServerError"), typed(400, "ConditionalCheckFailedException"));
+    for (count, replies, meaning, requests) in [
+        (1, vec![throttled.clone(), done.clone()], "done", 2),
+        (1, vec![throttled.clone()], "throttled", 3),
+        (1, vec![broken.clone(), stale], "unavailable", 1),
+        (1, vec![typed(400, "TransactionConflictException")], "conflict", 1),
+        (2, vec![broken, throttled], "unavailable", 1),
+        (2, vec![cancelled("TransactionConflict")], "conflict", 1),
+        (2, vec![cancelled("ThrottlingError"), done], "done", 2),
+        (2, vec![cancelled("ValidationError")], "refused", 1),
+        (2, vec![typed(400, "TransactionInProgressException")], "unavailable", 1),
+    ] {
+        let script = Script::of(&replies).await;
+        let answer = Table::new(&script.config, "table").commit(&writes[..count]).await;
+        assert_eq!((kind(answer), script.requests()), (meaning, requests), "{replies:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_start_that_may_have_happened_does_not_end_up_throttled() {
+    let script = Script::of(&[typed(500, "InternalFailure"), typed(400, "ThrottlingException")]).await;
+    let workflows = StepFunctions::new(&script.config, [(Machine::SpotGuard, "arn".to_owned())].into());
+    assert_eq!(kind(workflows.start(Machine::SpotGuard, &ExecutionName::new("e"), &json!({})).await), "unavailable");
+}
+
+#[tokio::test]
+async fn a_read_whose_later_page_fails_gives_no_partial_answer() {
+    let first = json!({"Items": [], "LastEvaluatedKey": {"pk": {"S": "open"}, "sk": {"S": "a"}}});
+    let script = Script::of(&[(200, first.to_string()), typed(500, "InternalServerError")]).await;
+    assert_eq!(kind(Table::new(&script.config, "table").query("open").await), "unavailable");
+    assert_eq!(script.requests(), 1 + 3);
+}
+
+#[tokio::test]
+async fn the_cluster_is_looked_up_on_use_and_never_reached_without_tls() {
+    let plain = json!({"cluster": {"endpoint": "http://127.0.0.1:0"}});
+    let script = Script::of(&[typed(403, "AccessDeniedException"), (200, plain.to_string())]).await;
+    let kubernetes = Kubernetes::new(&script.config, ClusterName::new("prod"));
+    assert_eq!(script.requests(), 0);
+    assert_eq!(kind(kubernetes.get(&NodeName::new("n")).await), "refused");
+    let answer = kubernetes.get(&NodeName::new("n")).await;
+    assert!(matches!(&answer, Err(PortError::Unreadable(words)) if words.contains("HTTPS")), "{answer:?}");
+}

@@ -1,0 +1,18 @@
+//! The real adapters on the local stack. Source the `env` file that `make up` writes, or run `make test`.
+
+mod local;
+mod token;
+
+use bailiff_contract::World;
+use futures::FutureExt;
+use local::Local;
+use std::panic::{AssertUnwindSafe, resume_unwind};
+
+async fn on_the_stack(behaviour: impl AsyncFn(&dyn World)) {
+    let world = Local::new().await;
+    let outcome = AssertUnwindSafe(behaviour(&world)).catch_unwind().await;
+    world.clear().await;
+    outcome.unwrap_or_else(|panic| resume_unwind(panic));
+}
+
+bailiff_contract::every_behaviour!(on_the_stack);
