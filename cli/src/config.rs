@@ -3,7 +3,7 @@
 use crate::{failure::Failure, installation::Installation, output::Report};
 use bailiff_adapters::{fleet::AwsFleet, ssm::Parameter};
 use bailiff_core::{
-    config::{Config, MAX_BYTES, SpotSettings, parameter_name},
+    config::{Config, MAX_BYTES, Mode, SpotSettings, parameter_name},
     ids::GroupName,
 };
 use bailiff_steps::{operator, ports::Fleet};
@@ -58,6 +58,9 @@ impl Document {
         if !allow_unknown_groups && !self.config.spot_groups.is_empty() {
             self.check_groups(installation).await?;
         }
+        if self.text.trim().is_empty() {
+            check_nothing_is_observed(installation).await?;
+        }
         // The parameter comes first: the table's copy is refreshed from it, never the other way.
         let parameter = parameter_name(&installation.cluster);
         let stored = Parameter::new(&installation.aws, &installation.cluster).write(&self.text).await;
@@ -89,6 +92,18 @@ impl Document {
         .with(format!("Groups with the tags bailiff/cluster and bailiff/fallback-group: {known}"))
         .with("Correct the name, or pass --allow-unknown-groups if you will tag the group later. Nothing was changed."))
     }
+}
+
+/// An empty file is the defaults, but it is also what a failed export or a broken pipeline leaves.
+async fn check_nothing_is_observed(installation: &Installation) -> Result<(), Failure> {
+    let stored = installation.stored_config().await?;
+    let enforces =
+        |config: Config| config.spot_groups.values().chain([&config.spot]).all(|it| it.mode == Mode::Enforce);
+    if stored.is_none_or(|stored| Config::parse(&stored.text).is_ok_and(enforces)) {
+        return Ok(());
+    }
+    Err(Failure::bad_input("the file is empty, and would turn observe into enforce")
+        .with("If you mean to go back to the defaults, apply a file that says `spot: {}`. Nothing was changed."))
 }
 
 type Values = BTreeMap<&'static str, Value>;

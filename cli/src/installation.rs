@@ -7,8 +7,12 @@ use bailiff_adapters::{
     dynamodb::Table,
     sfn::StepFunctions,
 };
-use bailiff_core::{ids::ClusterName, text::quoted};
-use bailiff_steps::ports::Machine;
+use bailiff_core::{
+    ids::ClusterName,
+    store::{Key, Stored, StoredConfig},
+    text::quoted,
+};
+use bailiff_steps::ports::{Machine, Store};
 
 pub struct Installation {
     pub aws: SdkConfig,
@@ -37,6 +41,12 @@ fn stack(target: &Target) -> Result<(&str, Option<&str>), Failure> {
 }
 
 impl Installation {
+    /// The copy that the steps use.
+    pub async fn stored_config(&self) -> Result<Option<StoredConfig>, Failure> {
+        let item = self.table.get(&Key::config()).await.map_err(Failure::calling("read the table"))?;
+        Ok(item.and_then(|item| StoredConfig::from_body(item.body)))
+    }
+
     pub fn workflows(&self) -> StepFunctions {
         StepFunctions::new(&self.aws, [(Machine::SpotGuard, self.spot_guard_arn.clone())].into())
     }

@@ -12,9 +12,8 @@ use bailiff_core::{
     ids::{ClusterName, ExecutionName, GroupName, InstanceId, NodeName, RecordId},
     reason::Reason,
     spot::record::{Owner, Phase, Record},
-    store::{Key, Stored, StoredConfig},
 };
-use bailiff_steps::{operator, ports::Store};
+use bailiff_steps::operator;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -92,11 +91,9 @@ struct Fallback {
 }
 
 pub async fn read(installation: &Installation) -> Result<Status, Failure> {
-    let (table, key) = (&installation.table, Key::config());
-    let read = tokio::try_join!(table.get(&key), operator::status(table));
-    let (stored, overview) = read.map_err(Failure::calling("read the table"))?;
+    let stored = installation.stored_config().await?;
+    let overview = operator::status(&installation.table).await.map_err(Failure::calling("read the table"))?;
     let at = Timestamp::now();
-    let stored = stored.and_then(|item| StoredConfig::from_body(item.body));
     let config = Config::parse(stored.as_ref().map_or("", |stored| &stored.text)).ok();
     let exceptions =
         config.iter().flat_map(|config| config.spot_groups.iter().filter(|(_, own)| own.mode != config.spot.mode));

@@ -26,13 +26,20 @@ impl Tree {
         };
         let document = document.strip_prefix('\u{feff}').unwrap_or(document);
         let mut trees: Vec<Self> = serde_saphyr::from_multiple_with_options(document, options)
-            .map_err(|error| format!("not valid YAML: {}", text::short(&error.to_string(), 300)))?;
+            .map_err(|error| syntax_fault(document, &error.to_string()))?;
         trees.retain(|tree| !matches!(tree, Self::Empty));
         match trees.len() {
             0 | 1 => Ok(trees.pop().unwrap_or(Self::Empty)),
             count => Err(format!("there are {count} YAML documents: remove the --- lines and merge them")),
         }
     }
+}
+
+fn syntax_fault(document: &str, error: &str) -> String {
+    // Text pasted from a web page has these. They can't be seen, and the parser stumbles only later.
+    let pasted = document.lines().position(|line| line.split('#').next().is_some_and(|code| code.contains('\u{a0}')));
+    let hint = pasted.map(|index| format!(" (line {} has a no-break space: retype it)", index + 1));
+    format!("not valid YAML: {}{}", text::short(error, 300), hint.unwrap_or_default())
 }
 
 /// How an error names the value.
