@@ -40,9 +40,7 @@ impl Failure {
                 PortError::Refused(_) => {
                     "Check your credentials (--profile, `aws sso login`), and the permissions that docs/cli.md lists."
                 }
-                PortError::Unavailable(_) => {
-                    "Check your credentials (--profile, `aws sso login`) and the network, and run the command again."
-                }
+                PortError::Unavailable(_) => "Check the region and the network, and run the command again.",
                 PortError::Unreadable(_) => "Use the version of bailiff that the stack runs.",
             };
             Self::failed(format!("cannot {attempt}: {error}")).with(advice)

@@ -61,14 +61,21 @@ impl Installation {
             loader = loader.region(Region::new(region.to_owned()));
         }
         let aws = loader.load().await;
-        let Some(region) = aws.region().map(Region::as_ref) else {
+        let Some(region) = aws.region().map(Region::to_string) else {
             let advice = "Pass --region, set AWS_REGION, or name a --profile that exists and has a region.";
             return Err(Failure::bad_input("no AWS region is set").with(advice));
         };
-        if !is_name(region) {
-            return Err(Failure::bad_input(format!("{} is not an AWS region", quoted(region)))
+        if !is_name(&region) {
+            return Err(Failure::bad_input(format!("{} is not an AWS region", quoted(&region)))
                 .with("Write one such as eu-west-1."));
         }
+
+        let aws = aws::signed_in(aws, target.profile.as_deref()).await.map_err(|why| {
+            let whose = target.profile.as_deref().map(|name| format!(" for the profile {}", quoted(name)));
+            Failure::failed(format!("cannot get AWS credentials{}: {why}", whose.unwrap_or_default())).with(
+                "Name a profile that `aws configure list-profiles` shows, and run `aws sso login` if it uses SSO.",
+            )
+        })?;
 
         let outputs = cloudformation::outputs(&aws, stack).await.map_err(Failure::calling("read the stack"))?;
         let mut outputs = outputs.ok_or_else(|| {

@@ -88,3 +88,14 @@ fn a_closed_pipe_is_no_failure() {
         assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()));
     }
 }
+
+#[test]
+fn a_named_profile_never_gives_way_to_keys_in_the_environment() {
+    let mut command = bailiff(&["status", "--stack", "prod", "--region", "eu-west-1", "--profile", "staging"]);
+    let keys = [("AWS_ACCESS_KEY_ID", "test"), ("AWS_SECRET_ACCESS_KEY", "test")];
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    command.envs(keys).env("AWS_ENDPOINT_URL", format!("http://{}", listener.local_addr().unwrap()));
+    let output = command.output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(1) && said.contains("credentials for the profile \"staging\""), "{said}");
+}

@@ -1,13 +1,17 @@
 //! What every AWS client shares: the HTTP stack, timeouts, and the meaning of errors.
 
 use crate::{message, with_causes};
-use aws_config::{BehaviorVersion, ConfigLoader, retry::RetryConfig, timeout::TimeoutConfig};
+use aws_config::{
+    BehaviorVersion, ConfigLoader, profile::ProfileFileCredentialsProvider, provider_config::ProviderConfig,
+    retry::RetryConfig, timeout::TimeoutConfig,
+};
+use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider, error::CredentialsError};
 use aws_smithy_http_client::{
     Builder, Connector,
     proxy::ProxyConfig,
     tls::{Provider, rustls_provider::CryptoMode},
 };
-use aws_smithy_runtime_api::client::{orchestrator::HttpResponse, result::SdkError};
+use aws_smithy_runtime_api::client::{http::SharedHttpClient, orchestrator::HttpResponse, result::SdkError};
 use aws_smithy_types::{DateTime, error::metadata::ProvideErrorMetadata};
 use bailiff_steps::ports::{Answer, PortError};
 use jiff::Timestamp;
@@ -45,14 +49,17 @@ const UNSETTLED: [&str; 6] = [
     "RequestTimeoutException",
 ];
 
-/// The SDK's usual search for region, credentials and endpoints, with our HTTP stack and timeouts.
-pub fn loader() -> ConfigLoader {
-    let http = Builder::new().build_with_connector_fn(|settings, components| {
+fn http_client() -> SharedHttpClient {
+    Builder::new().build_with_connector_fn(|settings, components| {
         let mut connector = Connector::builder().proxy_config(ProxyConfig::from_env());
         connector.set_connector_settings(settings.cloned());
         connector.set_sleep_impl(components.and_then(|components| components.sleep_impl()));
         connector.tls_provider(Provider::Rustls(CryptoMode::Ring)).build()
-    });
+    })
+}
+
+/// The SDK's usual search for region, credentials and endpoints, with our HTTP stack and timeouts.
+pub fn loader() -> ConfigLoader {
     let retries = RetryConfig::standard()
         .with_max_attempts(ATTEMPTS)
         .with_initial_backoff(BACKOFF)
@@ -60,9 +67,29 @@ pub fn loader() -> ConfigLoader {
     let timeouts =
         TimeoutConfig::builder().connect_timeout(CONNECT).operation_attempt_timeout(ATTEMPT).operation_timeout(CALL);
     aws_config::defaults(BehaviorVersion::latest())
-        .http_client(http)
+        .http_client(http_client())
         .retry_config(retries)
         .timeout_config(timeouts.build())
+}
+
+/// For a command that a person runs: fetches credentials now, free of the time limits on calls, since
+/// it may prompt. A named profile is the only source, where the SDK would prefer keys in the environment.
+pub async fn signed_in(config: SdkConfig, profile: Option<&str>) -> Result<SdkConfig, String> {
+    let provider = profile.map(|name| {
+        let context = ProviderConfig::without_region()
+            .with_region(config.region().cloned())
+            .with_behavior_version(config.behavior_version());
+        let provider = ProfileFileCredentialsProvider::builder().configure(&context.with_http_client(http_client()));
+        SharedCredentialsProvider::new(provider.profile_name(name).build())
+    });
+    let none = || "none were found".to_owned();
+    match provider.or(config.credentials_provider()).ok_or_else(none)?.provide_credentials().await {
+        Ok(credentials) => {
+            Ok(config.into_builder().credentials_provider(SharedCredentialsProvider::new(credentials)).build())
+        }
+        Err(CredentialsError::CredentialsNotLoaded(_)) => Err(none()),
+        Err(error) => Err(with_causes(&error)),
+    }
 }
 
 /// For clients that write. The SDK reports only its last attempt, so a lost reply followed by a

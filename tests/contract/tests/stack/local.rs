@@ -155,6 +155,18 @@ impl Local {
         ]
     }
 
+    fn create(&self, mut items: Vec<Value>) {
+        items.insert(0, self.object("v1", "Namespace", self.name(), json!({})));
+        self.has_pods.set(true);
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": items});
+        run("kubectl", &["create", "--validate=false", "-f", "-"], &list.to_string());
+    }
+
+    pub fn add_unscheduled_pods(&self, count: usize) {
+        let spec = json!({"schedulerName": "none", "containers": [{"name": "main", "image": "example.invalid/main"}]});
+        self.create((0..count).map(|number| self.object("v1", "Pod", &format!("p{number}"), spec.clone())).collect());
+    }
+
     fn wait(&self, object: &str, condition: &str) {
         run("kubectl", &["wait", "-n", self.name(), object, "--for", condition, "--timeout=120s"], "");
     }
@@ -218,7 +230,7 @@ impl World for Local {
             "terminationGracePeriodSeconds": 20,
             "containers": [{"name": "main", "image": "example.invalid/main", "resources": {"requests": {"cpu": "250m"}}}],
         });
-        let mut items = vec![self.object("v1", "Namespace", self.name(), json!({}))];
+        let mut items = Vec::new();
         if let Some(claim) = &plan.claim {
             let node = self.kubernetes.get(&plan.node).await.unwrap().unwrap();
             items.extend(self.bound_claim(claim, &node.labels[ZONE]));
@@ -229,9 +241,7 @@ impl World for Local {
             items.push(self.object("policy/v1", "PodDisruptionBudget", budget, spec));
         }
         items.push(self.object("v1", "Pod", &plan.name, pod));
-        self.has_pods.set(true);
-        let list = json!({"apiVersion": "v1", "kind": "List", "items": items});
-        run("kubectl", &["create", "--validate=false", "-f", "-"], &list.to_string());
+        self.create(items);
         self.wait(&format!("pod/{}", plan.name), "condition=Ready");
         if let Some(budget) = &plan.budget {
             self.wait(&format!("poddisruptionbudget/{budget}"), "jsonpath={.status.currentHealthy}=1");

@@ -16,3 +16,14 @@ async fn on_the_stack(behaviour: impl AsyncFn(&dyn World)) {
 }
 
 bailiff_contract::every_behaviour!(on_the_stack);
+
+#[tokio::test]
+async fn a_list_of_pods_goes_on_past_its_first_page() {
+    const PODS: usize = 501;
+    let world = Local::new().await;
+    world.add_unscheduled_pods(PODS);
+    let mut seen = 0;
+    let listed = world.ports().pods.each(&mut |pod| seen += usize::from(pod.id.namespace == world.name())).await;
+    world.clear().await;
+    assert_eq!((listed, seen), (Ok(()), PODS));
+}
