@@ -4,6 +4,7 @@ The demo only plays AWS's part: the shortage, the warning and the end of the sho
 line is read back from the executions, the table, Auto Scaling and the cluster.
 """
 
+import re
 import sys
 import textwrap
 import time
@@ -19,6 +20,8 @@ from scripts.progress import StackError
 SPOT, ON_DEMAND = "demo-spot", "demo-on-demand"
 PATIENCE_SECONDS = 120
 WIDTH = 116
+# These only repeat what a neighbouring state says.
+QUIET_STATES = ("CheckProgress", "WaitForDrain")
 
 
 @dataclass(frozen=True)
@@ -62,8 +65,9 @@ class View:
         return facts
 
 
-def _short(node: str) -> str:
-    return node.partition(".")[0]
+def _short(text: str) -> str:
+    """Without the nodes' domain and today's date, which would double the length of most lines."""
+    return re.sub(r"\.ec2\.internal|\d{4}-\d\d-\d\dT", "", text)
 
 
 def _describe(record: Json) -> str:
@@ -82,7 +86,7 @@ class Timeline:
         self.instance = instance
         self.view = start
         self.delivered: list[executions.Execution] = []
-        self.steps: list[executions.Step] = []
+        self._told: set[tuple[str, str]] = set()
         self._facts = start.facts()
         self._started = time.time()
 
@@ -90,7 +94,7 @@ class Timeline:
         seconds = max(0.0, (at.timestamp() if at else time.time()) - self._started)
         head = f"{seconds:5.1f}s  {source:<9} {subject:<20} "
         wrapped = textwrap.fill(
-            text,
+            _short(text),
             WIDTH,
             initial_indent=head,
             subsequent_indent=" " * len(head),
@@ -102,17 +106,16 @@ class Timeline:
         return self.delivered + executions.named_after(self.stack, self.instance)
 
     def _show_steps(self) -> None:
-        for step in executions.story(self.executions()):
-            if step in self.steps:
-                continue
-            earlier = [each for each in self.steps if each.execution == step.execution]
-            self.steps.append(step)
-            # A step that polls gets one line for each outcome, not one for each round.
-            if not earlier or (earlier[-1].state, earlier[-1].outcome) != (
-                step.state,
-                step.outcome,
-            ):
-                self.say("execution", step.state, step.reason, step.at)
+        lines = []
+        for execution in self.executions():
+            steps = execution.steps()
+            # A step's answer is the reason for the next state. The first speaks for itself.
+            for cause, step in zip(steps[:1] + steps, steps, strict=False):
+                lines.append((cause.at, step.state, cause.reason))
+        for at, state, reason in sorted(lines):
+            if state not in QUIET_STATES and (state, reason) not in self._told:
+                self._told.add((state, reason))
+                self.say("execution", state, reason, at)
 
     def _show_facts(self) -> None:
         facts = self.view.facts()
@@ -142,7 +145,7 @@ def _play(stack: Connection, before: View, doomed: fleet.Node) -> Timeline:
 
     stack.testbed("spot-capacity", "off", "--group", SPOT)
     timeline.say("AWS", "spot shortage", "no zone has spot capacity")
-    warning = f"{doomed.instance} ({_short(doomed.name)}) will be reclaimed in two minutes"
+    warning = f"{doomed.instance} ({doomed.name}) will be reclaimed in two minutes"
     timeline.say("AWS", "interruption warning", warning)
     timeline.delivered = executions.started_by(stack, stack.testbed("warn", doomed.instance))
     timeline.follow_until(
@@ -151,7 +154,7 @@ def _play(stack: Connection, before: View, doomed: fleet.Node) -> Timeline:
             view.serving_on(ON_DEMAND) > 0
             and view.serving_on(SPOT) + view.serving_on(ON_DEMAND) == replicas
             and doomed.name not in {node.name for node in view.nodes}
-            and any(step.state == "WaitForSpot" for step in timeline.steps)
+            and any(each["status"]["reason"]["code"] == "spot-not-back" for each in view.open)
         ),
     )
     print(f"\n$ bailiff status\n{command('bailiff', 'status')}", flush=True)

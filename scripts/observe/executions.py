@@ -6,6 +6,12 @@ from datetime import datetime
 
 from scripts.observe.connection import Connection, Json
 
+# The history events that carry a step's answer, and where.
+TELLING = {
+    "TaskStateExited": ("stateExitedEventDetails", "output"),
+    "WaitStateEntered": ("stateEnteredEventDetails", "input"),
+}
+
 
 @dataclass(frozen=True)
 class Step:
@@ -31,18 +37,19 @@ class Execution:
         )
 
     def steps(self) -> list[Step]:
-        """The Tasks that have finished, in order."""
+        """The Tasks that have finished and the Waits that have begun, in order."""
         history = self.stack.pages(
             "stepfunctions", "get_execution_history", "events", executionArn=self.arn
         )
-        return [self._step(event) for event in history if event["type"] == "TaskStateExited"]
+        return [self._step(event) for event in history if event["type"] in TELLING]
 
     def _step(self, event: Json) -> Step:
-        details = event["stateExitedEventDetails"]
-        output = json.loads(details["output"])
+        key, field = TELLING[event["type"]]
+        text = event[key][field]
+        answer = json.loads(text)
         # A Task that was caught has an error in place of an outcome.
-        outcome, reason = output.get("outcome", "error"), output.get("reason", details["output"])
-        return Step(self.name, event["timestamp"], details["name"], outcome, reason)
+        outcome, reason = answer.get("outcome", "error"), answer.get("reason", text)
+        return Step(self.name, event["timestamp"], event[key]["name"], outcome, reason)
 
 
 def started_by(stack: Connection, delivery: Json) -> list[Execution]:

@@ -1,0 +1,74 @@
+"""Spot is unavailable, and then comes back."""
+
+from datetime import timedelta
+
+import pytest
+
+import trails
+from scenario import SIZE, Scenario, in_order
+
+# As in examples/local.yaml.
+STABILITY_PERIOD = timedelta(seconds=5)
+# A Node's conditions are timed in whole seconds.
+NODE_CLOCK_STEP = timedelta(seconds=1)
+
+
+@pytest.mark.parametrize("launch_raises_desired", ["on", "off"])
+def test_a_shortage_moves_the_pods_to_on_demand_and_back(
+    scenario: Scenario, launch_raises_desired: str
+) -> None:
+    for group in scenario.groups:
+        switch = ("launch-raises-desired", launch_raises_desired)
+        scenario.stack.testbed("switch", *switch, "--group", group)
+    scenario.set_capacity(spot=False)
+
+    scenario.warn()
+
+    scenario.wait_until_doomed_is_gone()
+    pods = scenario.wait_until_serving()
+    (stand_in,) = scenario.new_nodes()
+    assert stand_in.group == scenario.on_demand
+    assert sum(pod.node == stand_in.name for pod in pods) == len(scenario.doomed_pods)
+
+    record = scenario.wait_for_status("on-fallback")
+    fallback = record["fallback"]
+    assert [fallback["spot_group"], fallback["on_demand_group"]] == scenario.groups
+    assert (fallback["instance"], fallback["node"]) == (stand_in.instance, stand_in.name)
+    assert trails.timestamp(fallback["since"]) > scenario.began
+    assert "capacity" in str(fallback["why"]).lower()
+    assert record["expires_at"] is None
+    assert scenario.sizes() == (SIZE - 1, 1)
+
+    scenario.set_capacity(spot=True)
+
+    record = scenario.assert_back_on_spot()
+    assert record["status"]["outcome"] == "returned"
+    assert scenario.launched(scenario.on_demand) == [stand_in.instance]
+    assert len(scenario.launched(scenario.spot)) == 1
+    assert scenario.deletions() == []
+    (replacement,) = scenario.new_nodes()
+    evictions = [each for each in scenario.cluster_changes() if each.resource == "pods/eviction"]
+    moved = {pod.name for pod in pods if pod.node == stand_in.name}
+    began = min(each.at for each in evictions if each.name in moved)
+    assert began > scenario.registered_at(replacement) + STABILITY_PERIOD - NODE_CLOCK_STEP
+    assert in_order(
+        scenario.states(),
+        *("ClaimInstance", "LaunchSpot", "LaunchOnDemand", "RecordFallback", "WaitForSpot"),
+        *("LaunchSpot", "DrainNode", "ScaleDownOnDemand", "CloseRecord"),
+    )
+
+
+def test_a_spot_instance_that_never_joins_is_given_up_for_on_demand(scenario: Scenario) -> None:
+    scenario.stack.testbed("joins", "off", scenario.spot)
+
+    scenario.recommend()
+
+    scenario.wait_for_step("joining")
+    (stillborn,) = scenario.launched(scenario.spot)
+    scenario.stack.testbed("joins", "on", scenario.spot)
+    assert scenario.evicted() == set()
+
+    record = scenario.assert_back_on_spot()
+    assert record["fallback"]["why"]["code"] == "never-ready"
+    assert stillborn in {call["parameters"].get("InstanceId") for call in scenario.fleet_changes()}
+    assert in_order(scenario.states(), "WaitForNodeReady", "LaunchOnDemand", "ScaleDownOnDemand")

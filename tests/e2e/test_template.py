@@ -1,0 +1,181 @@
+"""What the emulator doesn't enforce, checked on the template and the state machines as written."""
+
+import json
+from fnmatch import fnmatchcase
+from typing import Any
+
+import pytest
+import yaml
+from cfnlint.decode import cfn_yaml
+
+from scripts.observe.connection import Json
+from scripts.paths import ROOT
+
+TEMPLATE: Json = json.loads(json.dumps(cfn_yaml.load(str(ROOT / "template.yaml"))))
+RESOURCES: Json = TEMPLATE["Resources"]
+PASSING_LAMBDA_ERRORS = {
+    "Lambda.ServiceException",
+    "Lambda.AWSLambdaException",
+    "Lambda.SdkClientException",
+    "Lambda.ClientExecutionTimeoutException",
+    "Lambda.TooManyRequestsException",
+}
+
+
+def named(kind: str) -> list[str]:
+    names = [name for name, resource in RESOURCES.items() if resource["Type"] == kind]
+    assert names, f"the template has no {kind}"
+    return names
+
+
+FUNCTIONS = named("AWS::Serverless::Function")
+MACHINES = named("AWS::Serverless::StateMachine")
+RULES = named("AWS::Events::Rule")
+
+
+def properties(name: str) -> Json:
+    return dict(RESOURCES[name]["Properties"])
+
+
+def arn_of(name: str) -> Json:
+    return {"Fn::GetAtt": [name, "Arn"]}
+
+
+def owner(arn: Json) -> str:
+    return str(arn["Fn::GetAtt"][0])
+
+
+def listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def statements(role: Json) -> list[Json]:
+    policies = properties(owner(role))["Policies"]
+    return [each for policy in policies for each in policy["PolicyDocument"]["Statement"]]
+
+
+def granted(role: Json, action: str) -> list[Json]:
+    allowing = (each for each in statements(role) if action in listed(each["Action"]))
+    return [resource for each in allowing for resource in listed(each["Resource"])]
+
+
+def trusted(role: Json) -> list[str]:
+    policy = properties(owner(role))["AssumeRolePolicyDocument"]
+    return [each["Principal"]["Service"] for each in policy["Statement"]]
+
+
+def states(machine: str) -> Json:
+    return dict(json.loads((ROOT / properties(machine)["DefinitionUri"]).read_text())["States"])
+
+
+def tasks(machine: str) -> Json:
+    return {name: state for name, state in states(machine).items() if state["Type"] == "Task"}
+
+
+def function_of(machine: str, task: Json) -> str:
+    placeholder = task.get("Parameters", {}).get("FunctionName", task["Resource"])
+    return owner(properties(machine)["DefinitionSubstitutions"][placeholder.strip("${}")])
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+def test_a_machine_may_invoke_exactly_the_functions_it_calls(machine: str) -> None:
+    role = properties(machine)["Role"]
+    called = {function_of(machine, task) for task in tasks(machine).values()}
+
+    assert {owner(arn) for arn in granted(role, "lambda:InvokeFunction")} == called
+    assert trusted(role) == ["states.amazonaws.com"]
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+def test_every_task_outlasts_its_function_and_retries_lambdas_passing_errors(machine: str) -> None:
+    shared = TEMPLATE["Globals"]["Function"]
+    assert tasks(machine)
+    for name, task in tasks(machine).items():
+        timeout = (shared | properties(function_of(machine, task)))["Timeout"]
+        retried = {error for retrier in task["Retry"] for error in retrier["ErrorEquals"]}
+        assert task["TimeoutSeconds"] > timeout, name
+        assert retried >= PASSING_LAMBDA_ERRORS, name
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_a_rule_may_start_its_machine(rule: str) -> None:
+    for target in properties(rule)["Targets"]:
+        assert target["Arn"] in granted(target["RoleArn"], "states:StartExecution")
+        assert trusted(target["RoleArn"]) == ["events.amazonaws.com"]
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_a_rule_has_a_dead_letter_queue_that_accepts_its_events(rule: str) -> None:
+    for target in properties(rule)["Targets"]:
+        queue = owner(target["DeadLetterConfig"]["Arn"])
+        policies = [properties(name) for name in named("AWS::SQS::QueuePolicy")]
+        (policy,) = (each for each in policies if {"Ref": queue} in each["Queues"])
+        (statement,) = policy["PolicyDocument"]["Statement"]
+        assert statement["Action"] == "sqs:SendMessage"
+        assert arn_of(rule) in statement["Condition"]["ArnEquals"]["aws:SourceArn"]
+
+
+def test_each_function_has_a_role_of_its_own_with_no_wildcard_action() -> None:
+    roles = [properties(function)["Role"] for function in FUNCTIONS]
+
+    assert len({owner(role) for role in roles}) == len(FUNCTIONS)
+    actions = [a for role in roles for each in statements(role) for a in listed(each["Action"])]
+    assert [action for action in actions if "*" in action] == []
+
+
+def test_only_the_capacity_function_changes_groups_and_only_tagged_ones() -> None:
+    changing = {
+        (function, json.dumps(each.get("Condition")))
+        for function in FUNCTIONS
+        for each in statements(properties(function)["Role"])
+        for action in listed(each["Action"])
+        if action.startswith("autoscaling:") and not fnmatchcase(action, "*:Describe*")
+    }
+
+    tagged = {"StringEquals": {"aws:ResourceTag/bailiff/cluster": {"Ref": "ClusterName"}}}
+    assert changing == {("CapacityFunction", json.dumps(tagged))}
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_a_function_logs_to_a_group_that_expires(function: str) -> None:
+    (group,) = granted(properties(function)["Role"], "logs:PutLogEvents")
+    name = properties(function)["FunctionName"]["Fn::Sub"]
+
+    assert properties(owner(group)) == {
+        "LogGroupName": {"Fn::Sub": f"/aws/lambda/{name}"},
+        "RetentionInDays": {"Ref": "LogRetentionDays"},
+    }
+
+
+def test_the_table_outlives_the_stack_and_can_be_restored() -> None:
+    table = RESOURCES["StateTable"]
+
+    assert (table["DeletionPolicy"], table["UpdateReplacePolicy"]) == ("Retain", "Retain")
+    assert table["Properties"]["PointInTimeRecoverySpecification"]["PointInTimeRecoveryEnabled"]
+    expiry = table["Properties"]["TimeToLiveSpecification"]
+    assert expiry == {"AttributeName": "expires_at", "Enabled": True}
+
+
+def test_every_name_includes_the_stacks_so_that_stacks_can_share_an_account() -> None:
+    keys = (
+        "Name",
+        "AlarmName",
+        "FunctionName",
+        "LogGroupName",
+        "QueueName",
+        "RoleName",
+        "TableName",
+    )
+    names = [properties(name)[key] for name in RESOURCES for key in keys if key in properties(name)]
+
+    assert names
+    assert [name for name in names if "${AWS::StackName}" not in str(name)] == []
+
+
+def test_access_entries_name_exactly_the_groups_that_rbac_binds() -> None:
+    entries = named("AWS::EKS::AccessEntry")
+    documents = yaml.safe_load_all((ROOT / "rbac.yaml").read_text())
+    bound = {subject["name"] for each in documents for subject in each.get("subjects", [])}
+
+    assert {group for entry in entries for group in properties(entry)["KubernetesGroups"]} == bound
+    assert {RESOURCES[entry]["Condition"] for entry in entries} == {"WithAccessEntries"}

@@ -1,0 +1,76 @@
+"""What the functions did, according to Kubernetes, the test bed and their own logs."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+
+from scripts.observe.connection import Connection, Json
+
+PLATFORM_LINES = ("START RequestId", "END RequestId", "REPORT RequestId")
+
+
+@dataclass(frozen=True)
+class Request:
+    """One line of the API server's audit log."""
+
+    at: datetime
+    # The function whose Kubernetes group made the request, if it was one of ours.
+    function: str | None
+    verb: str
+    resource: str
+    namespace: str | None
+    name: str | None
+    code: int
+
+
+def timestamp(text: str) -> datetime:
+    return datetime.fromisoformat(text)
+
+
+def _request(entry: Json) -> Request:
+    ours = (group for group in entry["user"].get("groups", []) if group.startswith("bailiff:"))
+    target = entry.get("objectRef", {})
+    return Request(
+        at=timestamp(entry["requestReceivedTimestamp"]),
+        function=next((group.removeprefix("bailiff:") for group in ours), None),
+        verb=entry["verb"],
+        resource="/".join(target[key] for key in ("resource", "subresource") if key in target),
+        namespace=target.get("namespace"),
+        name=target.get("name"),
+        code=entry.get("responseStatus", {}).get("code", 0),
+    )
+
+
+def kubernetes_requests(stack: Connection) -> list[Request]:
+    # What follows the last newline is still being written.
+    *lines, _ = stack.state.audit_log.read_text().split("\n")
+    return [_request(json.loads(line)) for line in lines]
+
+
+def fleet_calls(stack: Connection) -> list[Json]:
+    """The functions' calls to Auto Scaling, EC2 and EKS."""
+    return [call for call in stack.testbed("calls") if call["role"] != "operator"]
+
+
+def log_lines(stack: Connection, function: str, since: datetime) -> list[str]:
+    events = stack.pages(
+        "logs",
+        "filter_log_events",
+        "events",
+        logGroupName=f"/aws/lambda/{stack.name}-{function}",
+        startTime=int(since.timestamp() * 1000),
+    )
+    lines = (event["message"].strip() for event in events)
+    return [line for line in lines if line and not line.startswith(PLATFORM_LINES)]
+
+
+def refusals(stack: Connection, since: datetime) -> list[object]:
+    """What IAM or RBAC has refused a function. MiniStack's refusals show only in logs."""
+    calls = (call for call in fleet_calls(stack) if timestamp(call["time"]) >= since)
+    requests = (each for each in kubernetes_requests(stack) if each.at >= since)
+    lines = log_lines(stack, "capacity", since) + log_lines(stack, "drain", since)
+    return [
+        *(call for call in calls if call["denied"]),
+        *(each for each in requests if each.function and each.code == 403),
+        *(line for line in lines if "AccessDenied" in line or "not authorized" in line),
+    ]

@@ -1,0 +1,19 @@
+"""Waiting for something to become true."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# A limit on a test that has gone wrong, not a measure of speed.
+PATIENCE_SECONDS = 150
+
+
+def eventually(what: str, look: Callable[[], T | None]) -> T:
+    """Returns the first truthy answer."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (found := look()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(1)
+    return found
