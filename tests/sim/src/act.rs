@@ -1,0 +1,269 @@
+//! What AWS, operators and other controllers do to the world.
+
+use crate::{
+    ON_DEMAND, SPOT, Sim,
+    agenda::Due,
+    faults::Service,
+    machines::Ending,
+    seconds,
+    world::World,
+};
+use bailiff_core::{
+    drain::marks::SCALE_DOWN_DISABLED,
+    gate::Pause,
+    ids::{ExecutionName, NodeName},
+    spot::record::{Member, Role},
+};
+use bailiff_model::{Market, StateReason};
+use bailiff_steps::{operator, ports::Machine};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+/// Which instance an act is about, decided when it happens.
+#[derive(Clone, Debug)]
+pub enum Target {
+    Id(String),
+    AnyOf(&'static str),
+    /// An instance of the group that a record keeps.
+    KeptIn(&'static str),
+    /// One that has had a recommendation.
+    Recommended,
+}
+
+/// After how many seconds each copy of an event arrives. With none it is lost.
+pub type Copies = Vec<i64>;
+
+#[derive(Clone, Debug)]
+pub enum Act {
+    Warn(Target, Copies),
+    Recommend(Target, Copies),
+    /// It dies with no notice at all.
+    Kill(Target, StateReason),
+    Deliver(Value),
+    Capacity(Market, Option<&'static str>, bool),
+    Outage(Service, SignedDuration),
+    AbortAnExecution,
+    Unready(Target, SignedDuration),
+    Ready(NodeName),
+    Cordon(Target),
+    DisableScaleDown(Target),
+    /// An operator moves desired capacity by this much.
+    Resize(&'static str, i32),
+    /// An operator sets MinSize to desired capacity.
+    RaiseMin(&'static str),
+    /// Cluster Autoscaler takes back desired capacity that has no instance.
+    CancelSlots(&'static str),
+    /// It reads desired capacity now, and writes one more than that after the delay.
+    StaleScaleUp(&'static str, SignedDuration),
+    SetDesired(&'static str, u32),
+    /// It removes an on-demand node, unless an annotation forbids that.
+    ScaleDown,
+    Refresh(&'static str, bool),
+    Suspend(&'static str, &'static str, bool),
+    DeleteGroup(&'static str),
+    Pause { all: bool },
+    Resume,
+    CancelARecord,
+}
+
+pub fn event(detail_type: &str, instance: &str, time: Timestamp) -> Value {
+    json!({ "source": "aws.ec2", "detail-type": detail_type, "time": time.to_string(), "detail": { "instance-id": instance } })
+}
+
+pub const WARNING: &str = "EC2 Spot Instance Interruption Warning";
+pub const RECOMMENDATION: &str = "EC2 Instance Rebalance Recommendation";
+
+impl Sim {
+    pub fn act(&self, act: Act) {
+        self.world().note(|| format!("{act:?}"));
+        let caller = self.caller();
+        let lent = caller.clone();
+        let record = match &act {
+            Act::Pause { .. } | Act::Resume => None,
+            Act::CancelARecord => self.world().pick_record(),
+            _ => return self.world().act(act),
+        };
+        self.world().count(if record.is_some() { "cancelled record" } else { "pause or resume" });
+        self.spawn(caller, None, async move {
+            let (ports, now) = (lent.ports(), lent.ports().clock.now());
+            if let Act::Pause { all } = act {
+                operator::pause(ports.store, Pause { all, since: now, note: None }).await?;
+            } else if let Some(id) = record {
+                operator::cancel(ports.store, ports.workflows, &id, now).await?;
+            } else if matches!(act, Act::Resume) {
+                operator::resume(ports.store, ports.workflows, now).await?;
+            }
+            Ok(Value::Null)
+        });
+    }
+}
+
+impl World {
+    pub fn plan(&mut self, after: SignedDuration, act: Act) {
+        self.agenda.plan(self.now + after, Due::Act(act));
+    }
+
+    fn pick_record(&mut self) -> Option<String> {
+        let ids: Vec<String> = self.open_records().map(|record| record.id.to_string()).collect();
+        self.checker.meddled |= !ids.is_empty();
+        self.rng.choice(ids)
+    }
+
+    fn pick(&mut self, target: &Target) -> Option<String> {
+        let is_kept = |id: &String| {
+            let kept = |member: &Member| member.role == Role::Keep && member.instance.as_str() == id;
+            self.open_records().any(|record| record.members.iter().any(kept))
+        };
+        let recommended = |id: &String| self.cloud.instance(id).is_some_and(|it| it.recommended_at.is_some());
+        let candidates: Vec<String> = match target {
+            Target::Id(id) => vec![id.clone()],
+            Target::AnyOf(group) => self.live(group),
+            Target::KeptIn(group) => self.live(group).into_iter().filter(is_kept).collect(),
+            Target::Recommended => self.live(SPOT).into_iter().filter(recommended).collect(),
+        };
+        self.rng.choice(candidates)
+    }
+
+    fn pick_node(&mut self, target: &Target) -> Option<(String, NodeName)> {
+        let id = self.pick(target)?;
+        self.node_of(&id).map(|node| (id, node))
+    }
+
+    /// `None` where the act finds nothing to act on.
+    fn try_act(&mut self, act: Act) -> Option<()> {
+        let now = self.now;
+        match act {
+            Act::Warn(target, copies) => {
+                let id = self.pick(&target)?;
+                self.cloud.instance(&id).filter(|instance| instance.warning.is_none())?;
+                self.change_cloud(|cloud| cloud.warn(&id, now)).ok()?;
+                self.send(WARNING, &id, &target, &copies);
+            }
+            Act::Recommend(target, copies) => {
+                let id = self.pick(&target)?;
+                self.change_cloud(|cloud| cloud.recommend_rebalance(&id)).ok()?;
+                self.send(RECOMMENDATION, &id, &target, &copies);
+            }
+            Act::Kill(target, reason) => {
+                let id = self.pick(&target)?;
+                self.checker.lost.insert(id.clone());
+                self.change_cloud(|cloud| cloud.kill(&id, reason)).ok()?;
+                self.count("instance dead with no notice");
+            }
+            Act::Deliver(event) => {
+                let name = ExecutionName::new(format!("event-{}", self.executions.len()));
+                self.start_execution(Machine::SpotGuard, name, event);
+            }
+            Act::Capacity(market, zone, on) => {
+                self.change_cloud(|cloud| cloud.set_capacity(market, zone, on));
+                self.count("capacity coming or going");
+            }
+            Act::Outage(service, span) => drop(self.faults.outages.insert(service, now + span)),
+            Act::AbortAnExecution => {
+                let running = self.executions.iter().filter(|(_, it)| it.ended.is_none());
+                let name = self.rng.choice(running.map(|(name, _)| name.clone()).collect::<Vec<_>>())?;
+                self.end_execution(&name, Ending::Aborted);
+                self.count("aborted execution");
+            }
+            Act::Unready(target, span) => {
+                let (id, node) = self.pick_node(&target)?;
+                self.checker.lost.insert(id);
+                self.set_ready(&node, false);
+                self.plan(span, Act::Ready(node));
+                self.count("node not Ready");
+            }
+            Act::Ready(node) => {
+                self.cloud.instance(&self.cluster.nodes.get(&node)?.instance).filter(|it| !it.is_off())?;
+                self.set_ready(&node, true);
+            }
+            Act::Cordon(target) => {
+                let (_, node) = self.pick_node(&target).filter(|(_, node)| !self.cluster.nodes[node].node.unschedulable)?;
+                self.cluster.edit_node(&node, |node| node.unschedulable = true);
+                self.checker.cordoned_by_others.insert(node);
+                self.count("someone else's mark");
+            }
+            Act::DisableScaleDown(target) => {
+                let (_, node) = self.pick_node(&target).filter(|(_, node)| !self.is_scale_down_disabled(node))?;
+                self.cluster.edit_node(&node, |node| drop(node.annotations.insert(SCALE_DOWN_DISABLED.into(), "true".into())));
+                self.checker.annotated_by_others.insert(node);
+                self.count("someone else's mark");
+            }
+            Act::Refresh(group, on) => {
+                self.change_cloud(|cloud| cloud.update_group(group, |spec| spec.refresh_in_progress = on)).ok()?;
+                self.count("instance refresh");
+            }
+            Act::Suspend(group, process, on) => {
+                let change = |spec: &mut bailiff_model::GroupSpec| {
+                    spec.suspended.retain(|it| it != process);
+                    spec.suspended.extend(on.then(|| process.to_owned()));
+                };
+                self.change_cloud(|cloud| cloud.update_group(group, change)).ok()?;
+                self.count("suspended process");
+            }
+            other => self.meddle(other)?,
+        }
+        Some(())
+    }
+
+    /// The acts that change a group's size.
+    fn meddle(&mut self, act: Act) -> Option<()> {
+        self.checker.meddled = true;
+        let (name, done) = match act {
+            Act::Resize(group, by) => {
+                let desired = u32::try_from(self.desired(group) + by).ok()?;
+                ("operator's resize", self.change_cloud(|cloud| cloud.set_desired_capacity(group, desired)))
+            }
+            Act::RaiseMin(group) => {
+                ("operator's resize", self.change_cloud(|cloud| cloud.update_group(group, |spec| spec.min = spec.desired)))
+            }
+            Act::CancelSlots(group) => {
+                let live = Some(self.cloud.live_capacity(group)).filter(|live| live.cast_signed() < self.desired(group))?;
+                ("slot cancelled by Cluster Autoscaler", self.change_cloud(|cloud| cloud.set_desired_capacity(group, live)))
+            }
+            Act::StaleScaleUp(group, delay) => {
+                self.plan(delay, Act::SetDesired(group, self.desired(group).cast_unsigned() + 1));
+                return Some(());
+            }
+            Act::SetDesired(group, desired) => {
+                ("stale write by Cluster Autoscaler", self.change_cloud(|cloud| cloud.set_desired_capacity(group, desired)))
+            }
+            Act::ScaleDown => {
+                let (id, _) = self.pick_node(&Target::AnyOf(ON_DEMAND)).filter(|(_, node)| !self.is_scale_down_disabled(node))?;
+                ("on-demand node removed by others", self.change_cloud(|cloud| cloud.terminate_in_group(&id, true)).map(drop))
+            }
+            Act::DeleteGroup(group) => ("deleted group", self.change_cloud(|cloud| cloud.delete_group(group, true))),
+            _ => return None,
+        };
+        done.ok().map(|()| self.count(name))
+    }
+
+    fn act(&mut self, act: Act) {
+        if self.try_act(act).is_none() {
+            self.note(|| "  which changed nothing".into());
+        }
+    }
+
+    fn is_scale_down_disabled(&self, node: &NodeName) -> bool {
+        self.cluster.nodes[node].node.annotations.contains_key(SCALE_DOWN_DISABLED)
+    }
+
+    fn send(&mut self, detail_type: &str, id: &str, target: &Target, copies: &[i64]) {
+        let overtaken = detail_type == RECOMMENDATION && copies.iter().any(|delay| *delay > 60);
+        let circumstances = [
+            (copies.is_empty(), "lost event"),
+            (copies.len() > 1, "duplicate event"),
+            (copies.iter().any(|delay| *delay > 30), "late event"),
+            (matches!(target, Target::KeptIn(_)), "replacement interrupted"),
+        ];
+        for (_, name) in circumstances.into_iter().filter(|(holds, _)| *holds) {
+            self.count(name);
+        }
+        for delay in copies {
+            self.plan(seconds(*delay), Act::Deliver(event(detail_type, id, self.now)));
+        }
+        if overtaken && self.rng.bool() {
+            self.count("reordered events");
+            self.plan(seconds(5), Act::Warn(Target::Id(id.into()), vec![0]));
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The promises about nodes and pods: replace first, budgets hold, fail closed, and whose marks we undo.
+
+use super::{Knowledge, Promise};
+use crate::world::World;
+use bailiff_core::{
+    cluster::{NodePatch, PodKind},
+    drain::marks::SCALE_DOWN_DISABLED,
+    ids::{InstanceId, NodeName, PodUid},
+    limits::STEP_TIMEOUT,
+    spot::record::{Member, Record, Role},
+};
+
+impl World {
+    fn is_forced(&self, instance: &str) -> bool {
+        self.cloud.instance(instance).is_some_and(|instance| instance.warning.is_some() || instance.is_off())
+    }
+
+    pub(crate) fn check_patch(&mut self, name: &NodeName, patch: &NodePatch) {
+        if patch.unschedulable == Some(false) && self.checker.cordoned_by_others.contains(name) {
+            self.violate(Promise::OursOnly, format!("uncordoned {name}, which someone else had cordoned"));
+        }
+        if patch.annotations.get(SCALE_DOWN_DISABLED) == Some(&None) && self.checker.annotated_by_others.contains(name) {
+            self.violate(Promise::OursOnly, format!("took someone else's scale-down-disabled off {name}"));
+        }
+        let instance = self.cluster.nodes[name].instance.clone();
+        if patch.unschedulable == Some(true) && !self.is_forced(&instance) {
+            self.check_replaced(&instance);
+        }
+    }
+
+    pub(crate) fn check_pod_removal(&mut self, uid: &PodUid, deletes: bool, grace: Option<i64>, known: &Knowledge) {
+        let Some(pod) = self.cluster.pods.get(uid).map(|running| running.pod.clone()) else { return };
+        let Some(node) = &pod.node else { return };
+        let instance = self.cluster.nodes[node].instance.clone();
+        if pod.kind != PodKind::Ordinary {
+            self.violate(Promise::OursOnly, format!("removed {}, which belongs to its node", pod.id));
+        }
+        if grace.is_some_and(|grace| grace < 1) {
+            self.violate(Promise::BudgetsHold, format!("removed {} with no grace", pod.id));
+        }
+        if self.is_forced(&instance) {
+            return;
+        }
+        if deletes {
+            self.violate(Promise::BudgetsHold, format!("deleted {} with no deadline", pod.id));
+        }
+        self.check_voluntary(&instance, Some(node), known);
+    }
+
+    pub(super) fn check_voluntary(&mut self, instance: &str, node: Option<&NodeName>, known: &Knowledge) {
+        if !known.read_brakes || !known.reached_cluster || node.is_some_and(|node| !known.pods_of.contains(node)) {
+            self.violate(Promise::FailClosed, format!("removed from {instance} without having read the cluster and the brakes"));
+        }
+        if self.pause_in_force().is_some() {
+            self.violate(Promise::Brakes, format!("voluntary work on {instance} during a pause"));
+        }
+        if node.is_some() {
+            self.check_replaced(instance);
+        }
+    }
+
+    /// Another instance of its record is a Ready Node, or was when this step may have looked.
+    fn check_replaced(&mut self, instance: &str) {
+        let id = InstanceId::new(instance);
+        let Some(record) = self.open_records().find(|record| record.member(&id).is_some()) else {
+            let recently = |it: &&Record| it.member(&id).is_some();
+            let straggles = self.closed_records().filter(recently).any(|it| it.closed_at > Some(self.now - STEP_TIMEOUT));
+            if !straggles && self.cloud.instance(instance).is_some_and(|it| it.is_live()) {
+                self.violate(Promise::ReplaceFirst, format!("drained {instance}, which no record replaces"));
+            }
+            return;
+        };
+        let carries_nothing = |it: &Member| (it.role == Role::Failed && !it.joined) || (it.role == Role::Surplus && record.spot.need == 0);
+        let ready = |it: &Member| {
+            let kubelet = self.cluster.kubelet_of(it.instance.as_str());
+            it.instance != id && kubelet.is_some_and(|kubelet| kubelet.ready_until.is_none_or(|at| at > self.now - STEP_TIMEOUT))
+        };
+        let just_lost = self.checker.last_loss.get(&record.id).is_some_and(|at| *at > self.now - STEP_TIMEOUT);
+        if !record.member(&id).is_some_and(carries_nothing) && !record.members.iter().any(ready) && !just_lost {
+            self.violate(Promise::ReplaceFirst, format!("drained {instance} while its record has no Ready replacement"));
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! What must be true once faults have stopped and time has passed.
+
+use super::Promise;
+use crate::{machines::Ending, world::World};
+use bailiff_core::{
+    drain::marks::{CORDONED, DRAINING, SHIELDED},
+    ids::GroupName,
+    spot::claim::Claim,
+    store::Body,
+};
+
+impl World {
+    /// No work is open, and no group or notice has anything left to do.
+    pub fn is_quiet(&self) -> bool {
+        self.open_records().next().is_none()
+            && self.executions.values().all(|execution| execution.ended.is_some())
+            && self.cloud.instances().all(|it| it.lifecycle.is_none() || (it.is_live() && it.warning.is_none() && !it.is_off()))
+    }
+
+    pub fn check_settled(&mut self) {
+        let mut found = Vec::new();
+        for record in self.open_records() {
+            found.push((Promise::NeverForgotten, format!("{} is still open: {}", record.id, record.status.reason)));
+        }
+        for (name, execution) in &self.executions {
+            let expected = ["Bailiff.MalformedEvent", "Bailiff.NeverRecorded", "Bailiff.Unavailable", "Runtime.ExitError", "Sandbox.Timedout"];
+            match &execution.ended {
+                None => found.push((Promise::NeverForgotten, format!("{name} is still running"))),
+                Some((_, Ending::Failed(error))) if !expected.contains(&error.as_str()) => {
+                    found.push((Promise::NeverForgotten, format!("{name} failed with {error}")));
+                }
+                Some(_) => {}
+            }
+        }
+        for item in self.table.values() {
+            if matches!(&item.body, Body::Seat(_)) || matches!(&item.body, Body::Claim(it) if matches!(**it, Claim::Held { .. })) {
+                found.push((Promise::NeverForgotten, format!("{:?} was never given back", item.key)));
+            }
+        }
+        for kubelet in self.cluster.nodes.values().filter(|it| self.cloud.instance(&it.instance).is_some_and(|it| it.is_live() && !it.is_off())) {
+            if let Some(mark) = [DRAINING, CORDONED, SHIELDED].into_iter().find(|mark| kubelet.node.annotations.contains_key(*mark)) {
+                found.push((Promise::NeverForgotten, format!("{} still carries {mark}", kubelet.node.name)));
+            }
+        }
+        found.extend(self.drift().into_iter().map(|what| (Promise::Conserved, what)));
+        found.into_iter().for_each(|(promise, what)| self.violate(promise, what));
+    }
+
+    /// Where nobody else touched the groups, no override can excuse a size that differs from the start.
+    fn drift(&self) -> Vec<String> {
+        let mut drift = Vec::new();
+        for (group, initial) in self.checker.initial.iter().filter(|_| !self.checker.meddled) {
+            let books = self.closed_records().filter_map(|record| record.book(record.side_of(&GroupName::new(group))?));
+            let topped_up: i32 = books.map(|book| book.topped_up).sum();
+            let grown = self.desired(group) - initial;
+            let weighted = self.cloud.group(group).is_some_and(|it| it.spec.instance_types.iter().any(|it| it.weight.is_some()));
+            // A weighted group's overshoot may be entered by two records that saw it.
+            if grown > topped_up || grown < if weighted { 0 } else { topped_up } {
+                drift.push(format!("{group} ended {grown:+} from its start, with top-ups of {topped_up}"));
+            }
+        }
+        drift
+    }
+}

@@ -1,0 +1,311 @@
+//! A small Kubernetes: kubelets, a replica controller, a scheduler and disruption budgets.
+
+use crate::{agenda::Due, seconds, world::World};
+use bailiff_core::{
+    cluster::{Eviction, Labels, Needs, Node, NodePatch, Pod, PodKind, PodRef, Requirement, Volume},
+    ids::{NodeName, PodUid},
+};
+use jiff::Timestamp;
+use std::collections::BTreeMap;
+
+pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+
+pub enum Tick {
+    Join(String),
+    /// The cloud controller has noticed that the instance is gone.
+    DeleteNode(NodeName),
+    PodStopped(PodUid),
+}
+
+#[derive(Clone, Debug)]
+pub struct Workload {
+    pub name: String,
+    pub replicas: usize,
+    /// The `maxUnavailable` of its PodDisruptionBudget.
+    pub budget: Option<usize>,
+    pub millicores: i64,
+    pub grace_seconds: i64,
+    /// How long a pod takes to stop, if its grace allows.
+    pub stop_seconds: i64,
+    pub critical: bool,
+    pub annotations: Labels,
+    pub volume: Option<Volume>,
+    /// Its pods run here and nowhere else.
+    pub selector: Labels,
+}
+
+impl Workload {
+    pub fn new(name: &str, replicas: usize) -> Self {
+        Self {
+            name: name.into(),
+            replicas,
+            budget: None,
+            millicores: 100,
+            grace_seconds: 30,
+            stop_seconds: 3,
+            critical: false,
+            annotations: Labels::new(),
+            volume: None,
+            selector: Labels::new(),
+        }
+    }
+
+    pub fn with_budget(self, max_unavailable: usize) -> Self {
+        Self { budget: Some(max_unavailable), ..self }
+    }
+
+    pub fn with_volume_in(self, zone: &str) -> Self {
+        let in_zone = Requirement { key: ZONE_LABEL.into(), operator: "In".into(), values: vec![zone.into()] };
+        Self { volume: Some(Volume { local: false, affinity: vec![vec![in_zone]] }), ..self }
+    }
+
+    fn may_run_on(&self, node: &Node) -> bool {
+        let mut requirements = self.volume.iter().flat_map(|volume| volume.affinity.iter().flatten());
+        requirements.all(|it| node.labels.get(&it.key).is_some_and(|value| it.values.contains(value)))
+            && self.selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
+    }
+}
+
+pub struct Kubelet {
+    pub node: Node,
+    pub instance: String,
+    /// When it was last Ready, if it isn't now.
+    pub ready_until: Option<Timestamp>,
+    pub pods: Vec<PodUid>,
+    requested: i64,
+}
+
+pub struct Running {
+    pub pod: Pod,
+    pub workload: String,
+    pub ready_at: Option<Timestamp>,
+}
+
+#[derive(Default)]
+pub struct Cluster {
+    pub nodes: BTreeMap<NodeName, Kubelet>,
+    pub pods: BTreeMap<PodUid, Running>,
+    pub workloads: BTreeMap<String, Workload>,
+    /// The cores of each instance type's Node. Four for any other.
+    pub cores: BTreeMap<String, i64>,
+    /// Nodes go by a name that can't be derived from their instance.
+    pub odd_names: bool,
+    unscheduled: Vec<PodUid>,
+    counter: u64,
+}
+
+impl Cluster {
+    pub fn kubelet_of(&self, instance: &str) -> Option<&Kubelet> {
+        self.nodes.values().find(|kubelet| kubelet.instance == instance)
+    }
+
+    pub fn pods_on(&self, node: &NodeName) -> impl Iterator<Item = &Pod> {
+        self.nodes.get(node).into_iter().flat_map(|kubelet| &kubelet.pods).map(|uid| &self.pods[uid].pod)
+    }
+
+    pub fn edit_node(&mut self, name: &NodeName, edit: impl FnOnce(&mut Node)) {
+        self.counter += 1;
+        if let Some(kubelet) = self.nodes.get_mut(name) {
+            edit(&mut kubelet.node);
+            kubelet.node.resource_version = self.counter.to_string();
+        }
+    }
+
+    pub fn apply(&mut self, name: &NodeName, patch: &NodePatch) {
+        let merge = |into: &mut Labels, changes: &BTreeMap<String, Option<String>>| {
+            for (key, value) in changes {
+                match value {
+                    Some(value) => into.insert(key.clone(), value.clone()),
+                    None => into.remove(key),
+                };
+            }
+        };
+        self.edit_node(name, |node| {
+            node.unschedulable = patch.unschedulable.unwrap_or(node.unschedulable);
+            merge(&mut node.labels, &patch.labels);
+            merge(&mut node.annotations, &patch.annotations);
+        });
+    }
+
+    pub fn healthy(&self, workload: &str, now: Timestamp) -> usize {
+        self.pods.values().filter(|it| it.workload == workload && self.is_healthy(it, now)).count()
+    }
+
+    fn is_healthy(&self, running: &Running, now: Timestamp) -> bool {
+        let node = running.pod.node.as_ref().and_then(|node| self.nodes.get(node));
+        running.pod.deleted_by.is_none()
+            && running.ready_at.is_some_and(|at| at <= now)
+            && node.is_some_and(|kubelet| kubelet.node.ready_since.is_some())
+    }
+
+    fn create(&mut self, workload: &Workload, kind: PodKind) -> PodUid {
+        self.counter += 1;
+        let uid = PodUid::new(format!("{:06}", self.counter));
+        let needs = Needs {
+            requests: [("cpu".into(), workload.millicores)].into(),
+            node_selector: workload.selector.clone(),
+            ..Needs::default()
+        };
+        let pod = Pod {
+            id: PodRef { namespace: "default".into(), name: format!("{}-{uid}", workload.name), uid: uid.clone() },
+            node: None,
+            kind,
+            finished: false,
+            critical: workload.critical,
+            grace_seconds: workload.grace_seconds,
+            started_at: None,
+            deleted_by: None,
+            annotations: workload.annotations.clone(),
+            claims: workload.volume.iter().map(|_| workload.name.clone()).collect(),
+            needs,
+        };
+        self.pods.insert(uid.clone(), Running { pod, workload: workload.name.clone(), ready_at: None });
+        uid
+    }
+
+    fn bind(&mut self, uid: &PodUid, node: &NodeName, now: Timestamp) {
+        let (Some(running), Some(kubelet)) = (self.pods.get_mut(uid), self.nodes.get_mut(node)) else { return };
+        (running.pod.node, running.pod.started_at) = (Some(node.clone()), Some(now));
+        running.ready_at = Some(now + seconds(8));
+        kubelet.pods.push(uid.clone());
+        kubelet.requested += running.pod.needs.requests["cpu"];
+    }
+
+    /// A new replica for one that is going, or for a workload that has grown.
+    fn spawn(&mut self, workload: &str) {
+        if let Some(workload) = self.workloads.get(workload).cloned() {
+            let uid = self.create(&workload, PodKind::Ordinary);
+            self.unscheduled.push(uid);
+        }
+    }
+
+    /// Binds each waiting pod to the emptiest node that will have it.
+    pub fn schedule(&mut self, now: Timestamp) {
+        for uid in std::mem::take(&mut self.unscheduled) {
+            let Some(workload) = self.pods.get(&uid).and_then(|running| self.workloads.get(&running.workload)) else { continue };
+            let has_room = |it: &&Kubelet| it.requested + workload.millicores <= it.node.allocatable["cpu"];
+            let open = self.nodes.values().filter(|it| it.node.is_serving() && workload.may_run_on(&it.node));
+            match open.filter(has_room).min_by_key(|it| it.requested).map(|it| it.node.name.clone()) {
+                Some(node) => self.bind(&uid, &node, now),
+                None => self.unscheduled.push(uid),
+            }
+        }
+    }
+
+    fn forget(&mut self, uid: &PodUid) {
+        let Some(Running { pod, workload, .. }) = self.pods.remove(uid) else { return };
+        if let Some(kubelet) = pod.node.as_ref().and_then(|node| self.nodes.get_mut(node)) {
+            kubelet.pods.retain(|other| other != uid);
+            kubelet.requested -= pod.needs.requests["cpu"];
+        }
+        if pod.deleted_by.is_none() {
+            self.spawn(&workload);
+        }
+    }
+}
+
+impl World {
+    pub fn deploy(&mut self, workload: Workload) {
+        let (name, replicas) = (workload.name.clone(), workload.replicas);
+        self.cluster.workloads.insert(name.clone(), workload);
+        (0..replicas).for_each(|_| self.cluster.spawn(&name));
+        self.cluster.schedule(self.now);
+    }
+
+    /// Starts its pods on this node. Their successors go wherever the scheduler puts them.
+    pub fn deploy_on(&mut self, node: &NodeName, workload: Workload) {
+        for _ in 0..workload.replicas {
+            let uid = self.cluster.create(&workload, PodKind::Ordinary);
+            self.cluster.bind(&uid, node, self.now - seconds(60));
+        }
+        self.cluster.workloads.insert(workload.name.clone(), workload);
+    }
+
+    pub fn undeploy(&mut self, workload: &str) {
+        self.cluster.workloads.remove(workload);
+        let pods = self.cluster.pods.iter().filter(|(_, it)| it.workload == workload);
+        for uid in pods.map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
+            self.cluster.forget(&uid);
+        }
+    }
+
+    pub(crate) fn tick(&mut self, tick: Tick) {
+        match tick {
+            Tick::Join(instance) => self.join(&instance),
+            Tick::DeleteNode(name) => {
+                let pods = self.cluster.nodes.remove(&name).map(|kubelet| kubelet.pods).unwrap_or_default();
+                pods.iter().for_each(|uid| self.cluster.forget(uid));
+            }
+            Tick::PodStopped(uid) => {
+                let node = self.cluster.pods.get(&uid).and_then(|it| self.cluster.nodes.get(it.pod.node.as_ref()?));
+                if node.is_none_or(|kubelet| kubelet.node.ready_since.is_some()) {
+                    self.cluster.forget(&uid);
+                }
+            }
+        }
+        self.cluster.schedule(self.now);
+    }
+
+    fn join(&mut self, id: &str) {
+        let Some(instance) = self.cloud.instance(id).filter(|instance| !instance.is_off()) else { return };
+        let name = NodeName::new(if self.cluster.odd_names { format!("odd-{id}") } else { instance.private_dns_name.clone() });
+        let cores = self.cluster.cores.get(&instance.instance_type).copied().unwrap_or(4);
+        let node = Node {
+            name: name.clone(),
+            uid: id.into(),
+            resource_version: "0".into(),
+            provider_id: instance.provider_id(),
+            ready_since: Some(self.now),
+            unschedulable: false,
+            labels: [(ZONE_LABEL.into(), instance.zone.clone()), ("group".into(), instance.group.clone())].into(),
+            annotations: Labels::new(),
+            taints: Vec::new(),
+            allocatable: [("cpu".into(), cores * 1000), ("pods".into(), 110_000)].into(),
+            attached_volumes: 0,
+        };
+        let kubelet = Kubelet { node, instance: id.into(), ready_until: None, pods: Vec::new(), requested: 0 };
+        self.cluster.nodes.insert(name.clone(), kubelet);
+        for (workload, kind) in [("daemon", PodKind::DaemonSet), ("static", PodKind::Mirror)] {
+            let uid = self.cluster.create(&Workload { millicores: 0, ..Workload::new(workload, 1) }, kind);
+            self.cluster.bind(&uid, &name, self.now);
+        }
+        self.note(|| format!("{id} joined as {name}"));
+    }
+
+    pub fn set_ready(&mut self, name: &NodeName, ready: bool) {
+        let now = self.now;
+        let Some(kubelet) = self.cluster.nodes.get_mut(name).filter(|it| it.node.ready_since.is_some() != ready) else { return };
+        kubelet.ready_until = (!ready).then_some(now);
+        self.cluster.edit_node(name, |node| node.ready_since = ready.then_some(now));
+        let stopping = self.cluster.pods_on(name).filter(|pod| ready && pod.deleted_by.is_some());
+        for uid in stopping.map(|pod| pod.id.uid.clone()).collect::<Vec<_>>() {
+            self.agenda.plan(now + seconds(1), Due::Cluster(Tick::PodStopped(uid)));
+        }
+        self.cluster.schedule(now);
+    }
+
+    pub(crate) fn evict(&mut self, uid: &PodUid, grace: Option<i64>) -> Eviction {
+        let Some(running) = self.cluster.pods.get(uid) else { return Eviction::Gone };
+        if let Some(workload) = self.cluster.workloads.get(&running.workload)
+            && let Some(budget) = workload.budget.filter(|_| running.pod.deleted_by.is_none())
+        {
+            let leaving = usize::from(self.cluster.is_healthy(running, self.now));
+            if self.cluster.healthy(&workload.name, self.now) + budget < workload.replicas + leaving {
+                return Eviction::Refused(format!("The disruption budget {} allows no more", workload.name));
+            }
+        }
+        self.delete_pod(uid, grace);
+        Eviction::Started
+    }
+
+    pub(crate) fn delete_pod(&mut self, uid: &PodUid, grace: Option<i64>) {
+        let Some(running) = self.cluster.pods.get_mut(uid).filter(|it| it.pod.deleted_by.is_none()) else { return };
+        let grace = grace.unwrap_or(running.pod.grace_seconds);
+        running.pod.deleted_by = Some(self.now + seconds(grace));
+        let workload = running.workload.clone();
+        let stop = self.cluster.workloads.get(&workload).map_or(1, |workload| workload.stop_seconds).min(grace);
+        self.agenda.plan(self.now + seconds(stop), Due::Cluster(Tick::PodStopped(uid.clone())));
+        self.cluster.spawn(&workload);
+        self.cluster.schedule(self.now);
+    }
+}

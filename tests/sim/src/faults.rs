@@ -1,0 +1,100 @@
+//! What can go wrong with a call.
+
+use crate::world::World;
+use bailiff_model::Throttle;
+use jiff::{SignedDuration, Timestamp};
+use std::collections::BTreeMap;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Service {
+    AutoScaling,
+    Ec2,
+    Kubernetes,
+    DynamoDb,
+    Ssm,
+    StepFunctions,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Outage,
+    Throttled,
+    /// The call never arrives.
+    LostRequest,
+    /// It takes effect, and the caller is told that it failed.
+    LostReply,
+    CrashBefore,
+    CrashAfter,
+}
+
+impl Fault {
+    pub fn name(self, service: Service) -> &'static str {
+        match (self, service) {
+            (Self::Outage, Service::Kubernetes) => "API server outage",
+            (Self::Outage, Service::DynamoDb) => "DynamoDB outage",
+            (Self::Outage, _) => "Auto Scaling outage",
+            (Self::Throttled, _) => "throttled call",
+            (Self::LostRequest, _) => "lost request",
+            (Self::LostReply, _) => "lost reply",
+            (Self::CrashBefore, _) => "crash before a call",
+            (Self::CrashAfter, _) => "crash after a call",
+        }
+    }
+}
+
+/// Chances are from 0 to 1. The default is a world in which nothing fails.
+#[derive(Default)]
+pub struct Faults {
+    /// Of each call.
+    pub per_call: f64,
+    /// Of each call that changes a group. These are few, and matter most.
+    pub per_size_change: f64,
+    /// Of a Task's being retried while its first invocation still runs.
+    pub overlap: f64,
+    pub stale_read: f64,
+    pub never_joins: f64,
+    pub outages: BTreeMap<Service, Timestamp>,
+    pub auto_scaling_limit: Option<Throttle>,
+    pub lambda_concurrency: Option<usize>,
+    /// A fault for the call with this number, counted over the functions' calls from the start.
+    pub planted: Option<(u64, Fault)>,
+}
+
+const RANDOM: [Fault; 5] = [Fault::Throttled, Fault::LostRequest, Fault::LostReply, Fault::CrashBefore, Fault::CrashAfter];
+
+impl World {
+    pub fn is_out(&self, service: Service) -> bool {
+        self.faults.outages.get(&service).is_some_and(|until| self.now < *until)
+    }
+
+    pub(crate) fn fault_for(&mut self, service: Service, size_change: bool) -> Option<Fault> {
+        self.calls += 1;
+        let now = self.now;
+        let chance = if size_change { self.faults.per_size_change } else { self.faults.per_call };
+        let limit = self.faults.auto_scaling_limit.as_mut().filter(|_| service == Service::AutoScaling);
+        let fault = if limit.is_some_and(|limit| !limit.admit(now)) {
+            Fault::Throttled
+        } else if self.is_out(service) {
+            Fault::Outage
+        } else if let Some((_, fault)) = self.faults.planted.filter(|(call, _)| *call == self.calls) {
+            fault
+        } else if self.rng.f64() < chance {
+            RANDOM[self.rng.usize(..RANDOM.len())]
+        } else {
+            return None;
+        };
+        self.count(fault.name(service));
+        Some(fault)
+    }
+
+    /// A straggler stalls for seconds at a time, as a function does on a bad host.
+    pub(crate) fn latency(&mut self, service: Service, straggler: bool) -> SignedDuration {
+        let millis = match service {
+            _ if straggler && self.rng.u8(..4) == 0 => 500..12_000,
+            Service::DynamoDb => 3..15,
+            Service::Kubernetes => 5..40,
+            Service::AutoScaling | Service::Ec2 | Service::Ssm | Service::StepFunctions => 30..150,
+        };
+        SignedDuration::from_millis(self.rng.i64(millis))
+    }
+}

@@ -1,0 +1,33 @@
+//! The real steps, routed by the real state machines, over in-memory ports in virtual time.
+//!
+//! A seed fixes everything: the fleet, the events, every fault and every interleaving.
+
+pub mod act;
+mod agenda;
+pub mod check;
+pub mod cluster;
+pub mod faults;
+pub mod history;
+pub mod machines;
+pub mod ports;
+mod runner;
+pub mod soak;
+mod views;
+pub mod world;
+
+pub use runner::Sim;
+
+use jiff::SignedDuration;
+
+pub const CLUSTER: &str = "sim";
+pub const SPOT: &str = "spot";
+pub const ON_DEMAND: &str = "on-demand";
+pub const ZONES: [&str; 3] = ["us-east-1a", "us-east-1b", "us-east-1c"];
+
+pub const fn seconds(count: i64) -> SignedDuration {
+    SignedDuration::from_secs(count)
+}
+
+pub const fn minutes(count: i64) -> SignedDuration {
+    SignedDuration::from_mins(count)
+}

@@ -1,0 +1,141 @@
+//! Auto Scaling and EC2 over the model.
+
+use super::Caller;
+use crate::{faults::Service, world::World};
+use async_trait::async_trait;
+use bailiff_core::{
+    fleet::{Group, Instance, Interruption, LaunchFailure, LaunchReply, LaunchRequest, Launched, Power},
+    gate::Permit,
+    ids::{ClusterName, GroupName, InstanceId, Zone},
+    limits::READ_LAG,
+};
+use bailiff_model::{self as model, ActivityStatus, ApiError, Ec2State, StateReason};
+use bailiff_steps::ports::{Answer, Fleet, PortError};
+use jiff::Timestamp;
+
+impl World {
+    /// The moment that an eventually consistent read shows.
+    pub(crate) fn read_time(&mut self) -> Timestamp {
+        if self.rng.f64() >= self.faults.stale_read {
+            return self.now;
+        }
+        self.count("stale read");
+        self.now - READ_LAG.mul_f64(self.rng.f64() * 0.99)
+    }
+
+    fn newest_activity(&self, group: &GroupName, wanted: impl Fn(&model::Activity) -> bool) -> Option<&model::Activity> {
+        self.cloud.group(group.as_str())?.activities.iter().find(|activity| wanted(activity))
+    }
+}
+
+fn refused(error: ApiError) -> PortError {
+    PortError::Refused(format!("{}: {error}", error.code()))
+}
+
+fn describe(instance: &model::Instance) -> Instance {
+    Instance {
+        id: InstanceId::new(&instance.id),
+        group: Some(GroupName::new(&instance.group)),
+        zone: Zone::new(&instance.zone),
+        private_dns: (!instance.is_off()).then(|| instance.private_dns_name.clone()),
+        launched_at: instance.launched_at,
+        power: match instance.state {
+            Ec2State::Pending | Ec2State::Running => Power::On,
+            Ec2State::ShuttingDown => Power::GoingOff,
+            Ec2State::Terminated => Power::Off,
+        },
+    }
+}
+
+#[async_trait(?Send)]
+impl Fleet for Caller {
+    async fn group(&self, name: &GroupName) -> Answer<Option<Group>> {
+        let read = self.call(Service::AutoScaling, |world| {
+            let at = world.read_time();
+            Ok(world.views.at(name.as_str(), at).cloned())
+        });
+        let group = read.await?;
+        let live = group.as_ref().map(|group| (name.to_string(), group.live_capacity()));
+        self.knowledge.borrow_mut().live_capacity.extend(live);
+        Ok(group)
+    }
+
+    async fn groups(&self, cluster: &ClusterName) -> Answer<Vec<Group>> {
+        self.call(Service::AutoScaling, |world| {
+            let (at, names) = (world.read_time(), world.views.names());
+            Ok(names.iter().filter_map(|name| world.views.at(name, at)).filter(|it| it.belongs_to(cluster)).cloned().collect())
+        })
+        .await
+    }
+
+    async fn last_failure(&self, group: &GroupName) -> Answer<Option<LaunchFailure>> {
+        self.call(Service::AutoScaling, |world| {
+            let failed = world.newest_activity(group, |activity| activity.status == ActivityStatus::Failed);
+            Ok(failed.map(|it| LaunchFailure { at: it.started_at, message: it.status_message.clone().unwrap_or_default() }))
+        })
+        .await
+    }
+
+    async fn shrank_for(&self, group: &GroupName, instance: &InstanceId, since: Timestamp) -> Answer<bool> {
+        let words = format!("instance {instance} was taken out of service in response to a user request, shrinking");
+        let shrank = |it: &model::Activity| it.started_at >= since && it.cause.contains(&words);
+        self.call(Service::AutoScaling, |world| Ok(world.newest_activity(group, shrank).is_some())).await
+    }
+
+    async fn is_updating(&self, group: &Group) -> Answer<bool> {
+        let updating = |it: &model::Group| it.spec.refresh_in_progress || it.spec.nodegroup_status == "UPDATING";
+        self.call(Service::AutoScaling, |world| Ok(world.cloud.group(group.name.as_str()).is_some_and(updating))).await
+    }
+
+    async fn instances(&self, ids: &[InstanceId]) -> Answer<Vec<Instance>> {
+        self.call(Service::Ec2, |world| {
+            let at = world.read_time();
+            let known = ids.iter().filter_map(|id| world.cloud.instance(id.as_str()));
+            Ok(known.filter(|instance| instance.launched_at <= at).map(describe).collect())
+        })
+        .await
+    }
+
+    async fn interruptions(&self, groups: &[GroupName]) -> Answer<Vec<Interruption>> {
+        let interruption = |it: &model::Instance| {
+            let taken = it.state_reason == Some(StateReason::SpotReclaim) && groups.contains(&GroupName::new(&it.group));
+            let marked_at = it.warning.filter(|_| !it.is_off()).map(|warning| warning.at);
+            (taken || marked_at.is_some()).then(|| Interruption { instance: InstanceId::new(&it.id), marked_at })
+        };
+        self.call(Service::Ec2, |world| Ok(world.cloud.instances().filter_map(interruption).collect())).await
+    }
+
+    async fn launch(&self, request: &LaunchRequest) -> Answer<LaunchReply> {
+        let LaunchRequest { group, zone, units, token } = request;
+        self.exchange(Service::AutoScaling, true, |world| {
+            world.record_change("launch", group, zone);
+            let asked = model::LaunchRequest::new(group.as_str(), units.cast_unsigned(), zone.as_str(), token);
+            let response = world.checked_launch(request, |cloud| cloud.launch_instances(&asked)).map_err(refused)?;
+            let launched = |it: model::Launched| Launched { id: InstanceId::new(it.id), instance_type: it.instance_type };
+            Ok(LaunchReply {
+                instances: response.instances.into_iter().map(launched).collect(),
+                errors: response.errors.iter().map(|error| format!("{}: {}", error.code, error.message)).collect(),
+            })
+        })
+        .await
+    }
+
+    async fn set_desired(&self, group: &GroupName, desired: i32) -> Answer<()> {
+        self.exchange(Service::AutoScaling, true, |world| {
+            world.record_change("set desired", group, desired);
+            let set = |cloud: &mut model::Cloud| cloud.set_desired_capacity(group.as_str(), desired.cast_unsigned());
+            world.checked_resize(group.as_str(), desired, &self.knowledge.borrow(), set).map_err(refused)
+        })
+        .await
+    }
+
+    async fn terminate(&self, permit: &Permit<InstanceId>, decrement: bool) -> Answer<()> {
+        let id = permit.subject().as_str();
+        self.exchange(Service::AutoScaling, true, |world| {
+            world.record_change("terminate", id, decrement);
+            let terminate = |cloud: &mut model::Cloud| cloud.terminate_in_group(id, decrement);
+            world.checked_termination(id, &self.knowledge.borrow(), terminate).map(drop).map_err(refused)
+        })
+        .await
+    }
+}

@@ -1,0 +1,98 @@
+//! Nodes and pods over the small Kubernetes.
+
+use super::Caller;
+use crate::faults::Service::Kubernetes;
+use async_trait::async_trait;
+use bailiff_core::{
+    cluster::{Eviction, Node, NodeEvent, NodePatch, Pod, PodRef, Volume},
+    gate::Permit,
+    ids::NodeName,
+};
+use bailiff_steps::ports::{Answer, Nodes, Pods, PortError};
+
+#[async_trait(?Send)]
+impl Nodes for Caller {
+    async fn get(&self, name: &NodeName) -> Answer<Option<Node>> {
+        let node = self.call(Kubernetes, |world| Ok(world.cluster.nodes.get(name).map(|it| it.node.clone()))).await?;
+        self.knowledge.borrow_mut().reached_cluster = true;
+        Ok(node)
+    }
+
+    async fn list(&self) -> Answer<Vec<Node>> {
+        let nodes = self.call(Kubernetes, |world| Ok(world.cluster.nodes.values().map(|it| it.node.clone()).collect())).await?;
+        self.knowledge.borrow_mut().reached_cluster = true;
+        Ok(nodes)
+    }
+
+    async fn patch(&self, name: &NodeName, patch: &NodePatch) -> Answer<()> {
+        self.call(Kubernetes, |world| {
+            if world.cluster.nodes.get(name).is_none_or(|it| it.node.resource_version != patch.resource_version) {
+                return Err(PortError::Conflict);
+            }
+            let verb = patch.unschedulable.map_or("annotate", |closed| if closed { "cordon" } else { "uncordon" });
+            world.record_change(verb, name, "");
+            world.check_patch(name, patch);
+            world.cluster.apply(name, patch);
+            world.cluster.schedule(world.now);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn announce(&self, event: &NodeEvent) -> Answer<()> {
+        self.call(Kubernetes, |world| {
+            world.check_mode("an Event");
+            world.node_events.push(event.clone());
+            Ok(())
+        })
+        .await
+    }
+}
+
+#[async_trait(?Send)]
+impl Pods for Caller {
+    async fn on_node(&self, node: &NodeName) -> Answer<Vec<Pod>> {
+        let pods = self.call(Kubernetes, |world| Ok(world.cluster.pods_on(node).cloned().collect())).await?;
+        self.knowledge.borrow_mut().pods_of.push(node.clone());
+        Ok(pods)
+    }
+
+    /// A lost reply comes after the visitor has seen some of the pods, as a failed page would.
+    async fn each(&self, visit: &mut dyn FnMut(Pod)) -> Answer<()> {
+        let first_page = self.call(Kubernetes, |world| Ok(world.cluster.pods.values().map(|it| it.pod.clone()).collect()));
+        let mut pods: Vec<Pod> = first_page.await?;
+        let rest = pods.split_off(pods.len() / 2);
+        pods.into_iter().for_each(&mut *visit);
+        self.call(Kubernetes, |_| Ok(())).await?;
+        rest.into_iter().for_each(visit);
+        Ok(())
+    }
+
+    async fn volume(&self, _namespace: &str, claim: &str) -> Answer<Option<Volume>> {
+        self.call(Kubernetes, |world| Ok(world.cluster.workloads.get(claim).and_then(|it| it.volume.clone()))).await
+    }
+
+    async fn evict(&self, permit: &Permit<PodRef>, grace_seconds: Option<i64>) -> Answer<Eviction> {
+        let pod = permit.subject();
+        self.call(Kubernetes, |world| {
+            world.check_pod_removal(&pod.uid, false, grace_seconds, &self.knowledge.borrow());
+            let eviction = world.evict(&pod.uid, grace_seconds);
+            if eviction == Eviction::Started {
+                world.record_change("evict", &pod.name, grace_seconds.map(|it| it.to_string()).unwrap_or_default());
+            }
+            Ok(eviction)
+        })
+        .await
+    }
+
+    async fn delete(&self, permit: &Permit<PodRef>, grace_seconds: i64) -> Answer<()> {
+        let pod = permit.subject();
+        self.call(Kubernetes, |world| {
+            world.record_change("delete", &pod.name, grace_seconds);
+            world.check_pod_removal(&pod.uid, true, Some(grace_seconds), &self.knowledge.borrow());
+            world.delete_pod(&pod.uid, Some(grace_seconds));
+            Ok(())
+        })
+        .await
+    }
+}

@@ -1,0 +1,130 @@
+//! The in-memory ports. Every call takes time, may meet a fault, and acts on the world at one instant.
+
+mod fleet;
+mod kubernetes;
+mod state;
+
+use crate::{
+    CLUSTER,
+    agenda::Due,
+    check::Knowledge,
+    faults::{Fault, Service},
+    world::World,
+};
+use async_trait::async_trait;
+use bailiff_core::ids::ClusterName;
+use bailiff_steps::ports::{Answer, Clock, LogLine, PortError, Ports, Reporter};
+use jiff::{SignedDuration, Timestamp};
+use std::{
+    cell::{Cell, RefCell},
+    future::{pending, poll_fn},
+    rc::Rc,
+    task::Poll,
+};
+
+/// One invocation's connection to the world.
+pub struct Caller {
+    world: Rc<RefCell<World>>,
+    cluster: ClusterName,
+    fallible: bool,
+    straggler: bool,
+    crashed: Cell<bool>,
+    /// What it has successfully read, for the checker.
+    knowledge: RefCell<Knowledge>,
+}
+
+impl Caller {
+    pub(crate) fn new(world: Rc<RefCell<World>>, fallible: bool, straggler: bool) -> Self {
+        let cluster = ClusterName::new(CLUSTER);
+        Self { world, cluster, fallible, straggler, crashed: Cell::new(false), knowledge: RefCell::default() }
+    }
+
+    pub fn ports(&self) -> Ports<'_> {
+        Ports {
+            cluster: &self.cluster,
+            fleet: self,
+            nodes: self,
+            pods: self,
+            store: self,
+            config: self,
+            workflows: self,
+            clock: self,
+            reporter: self,
+        }
+    }
+
+    pub(crate) fn has_crashed(&self) -> bool {
+        self.crashed.get()
+    }
+
+    async fn wait(&self, span: SignedDuration) {
+        let until = self.now() + SignedDuration::from_micros(span.as_micros() as i64);
+        let mut planned = false;
+        poll_fn(|context| {
+            let mut world = self.world.borrow_mut();
+            if world.now >= until {
+                return Poll::Ready(());
+            }
+            if !std::mem::replace(&mut planned, true) {
+                world.agenda.plan(until, Due::Wake(context.waker().clone()));
+            }
+            Poll::Pending
+        })
+        .await;
+    }
+
+    async fn call<T>(&self, service: Service, effect: impl FnOnce(&mut World) -> Answer<T>) -> Answer<T> {
+        self.exchange(service, false, effect).await
+    }
+
+    async fn exchange<T>(&self, service: Service, size_change: bool, effect: impl FnOnce(&mut World) -> Answer<T>) -> Answer<T> {
+        let latency = self.world.borrow_mut().latency(service, self.straggler);
+        self.wait(latency).await;
+        if self.has_crashed() {
+            return pending().await;
+        }
+        let fault = if self.fallible { self.world.borrow_mut().fault_for(service, size_change) } else { None };
+        let arrives = matches!(fault, None | Some(Fault::LostReply | Fault::CrashAfter));
+        let answer = arrives.then(|| effect(&mut self.world.borrow_mut()));
+        if let Some(fault) = fault.filter(|_| size_change) {
+            self.world.borrow_mut().note(|| format!("  a size change met a fault: {fault:?}"));
+        }
+        match (fault, answer) {
+            (None, Some(answer)) => answer,
+            (Some(Fault::Throttled), _) => Err(PortError::Throttled(format!("{service:?}"))),
+            (Some(Fault::CrashBefore | Fault::CrashAfter), _) => {
+                self.crashed.set(true);
+                pending().await
+            }
+            _ => {
+                self.wait(SignedDuration::from_secs(2)).await;
+                Err(PortError::Unavailable(format!("{service:?} did not answer")))
+            }
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl Clock for Caller {
+    fn now(&self) -> Timestamp {
+        self.world.borrow().now
+    }
+
+    fn jitter(&self) -> f64 {
+        self.world.borrow_mut().rng.f64()
+    }
+
+    async fn sleep(&self, duration: SignedDuration) {
+        self.wait(duration).await;
+    }
+}
+
+impl Reporter for Caller {
+    fn log(&self, line: &LogLine<'_>) {
+        self.world.borrow_mut().note(|| format!("[{}] {}: {}", line.subject, line.outcome, line.reason));
+    }
+
+    fn metric(&self, name: &'static str, value: f64) {
+        self.world.borrow_mut().metrics.insert(name, value);
+    }
+}

@@ -1,0 +1,77 @@
+//! The table, the parameter and the executions.
+
+use super::Caller;
+use crate::faults::Service;
+use async_trait::async_trait;
+use bailiff_core::{
+    ids::ExecutionName,
+    store::{Condition, Item, Key, StoredConfig, Write},
+};
+use bailiff_steps::ports::{Answer, ConfigSource, Machine, PortError, Store, Workflows};
+use serde_json::Value;
+use std::collections::BTreeSet;
+
+#[async_trait(?Send)]
+impl Store for Caller {
+    async fn get(&self, key: &Key) -> Answer<Option<Item>> {
+        self.call(Service::DynamoDb, |world| Ok(world.table.get(key).cloned())).await
+    }
+
+    async fn query(&self, pk: &str) -> Answer<Vec<Item>> {
+        let items = self.call(Service::DynamoDb, |world| Ok(world.partition(pk).cloned().collect())).await?;
+        self.knowledge.borrow_mut().read_brakes |= pk == Key::CONTROL;
+        Ok(items)
+    }
+
+    async fn commit(&self, writes: &[Write]) -> Answer<()> {
+        self.call(Service::DynamoDb, |world| {
+            if writes.len() > 100 || writes.iter().map(Write::key).collect::<BTreeSet<_>>().len() < writes.len() {
+                return Err(PortError::Refused("a transaction takes 100 writes at most, each to its own item".into()));
+            }
+            let holds = |write: &Write| {
+                let (Write::Put(_, condition) | Write::Delete(_, condition)) = write;
+                let found = world.table.get(write.key()).map(|item| item.revision);
+                *condition == Condition::Always || *condition == Condition::unchanged(found)
+            };
+            if !writes.iter().all(holds) {
+                return Err(PortError::Conflict);
+            }
+            for write in writes {
+                world.check_write(write);
+                match write {
+                    Write::Put(item, _) => world.table.insert(item.key.clone(), item.clone()),
+                    Write::Delete(key, _) => world.table.remove(key),
+                };
+            }
+            Ok(())
+        })
+        .await
+    }
+}
+
+#[async_trait(?Send)]
+impl ConfigSource for Caller {
+    async fn read(&self) -> Answer<Option<StoredConfig>> {
+        self.call(Service::Ssm, |world| Ok(world.parameter.clone())).await
+    }
+}
+
+#[async_trait(?Send)]
+impl Workflows for Caller {
+    async fn start(&self, machine: Machine, name: &ExecutionName, input: &Value) -> Answer<()> {
+        self.call(Service::StepFunctions, |world| {
+            world.start_execution(machine, name.clone(), input.clone());
+            Ok(())
+        })
+        .await
+    }
+
+    async fn is_running(&self, machine: Machine, name: &ExecutionName) -> Answer<bool> {
+        self.call(Service::StepFunctions, |world| {
+            let at = world.read_time();
+            let execution = world.executions.get(name).filter(|it| it.machine == machine && it.started_at <= at);
+            Ok(execution.is_some_and(|it| it.ended.as_ref().is_none_or(|(ended, _)| *ended > at)))
+        })
+        .await
+    }
+}

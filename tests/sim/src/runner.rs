@@ -1,0 +1,209 @@
+//! Lambda and the passing of time: runs invocations one poll at a time, in the order that the agenda gives.
+
+use crate::{
+    agenda::Due,
+    minutes,
+    ports::Caller,
+    world::World,
+};
+use bailiff_core::{ids::ExecutionName, limits::STEP_TIMEOUT};
+use bailiff_steps::StepError;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+use std::{
+    cell::{Cell, RefCell, RefMut},
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    pin::{Pin, pin},
+    rc::Rc,
+    sync::{Arc, Mutex},
+    task::{Context, Poll, Wake, Waker},
+};
+
+type Work = Pin<Box<dyn Future<Output = Result<Value, StepError>>>>;
+
+struct Invocation {
+    work: Work,
+    caller: Rc<Caller>,
+    waker: Waker,
+    execution: Option<ExecutionName>,
+}
+
+struct Alarm {
+    invocation: u64,
+    woken: Arc<Mutex<VecDeque<u64>>>,
+}
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        self.woken.lock().expect("one thread").push_back(self.invocation);
+    }
+}
+
+pub struct Sim {
+    world: Rc<RefCell<World>>,
+    invocations: RefCell<BTreeMap<u64, Invocation>>,
+    woken: Arc<Mutex<VecDeque<u64>>>,
+    invoked: Cell<u64>,
+}
+
+impl Sim {
+    /// An empty world in which nothing fails, and the sweeper's schedule is off.
+    pub fn new(seed: u64) -> Self {
+        let world = Rc::new(RefCell::new(World::new(seed)));
+        Self { world, invocations: RefCell::default(), woken: Arc::default(), invoked: Cell::new(0) }
+    }
+
+    pub fn world(&self) -> RefMut<'_, World> {
+        self.world.borrow_mut()
+    }
+
+    /// Ports that no fault touches, for a test or an operator.
+    pub fn caller(&self) -> Rc<Caller> {
+        Rc::new(Caller::new(Rc::clone(&self.world), false, false))
+    }
+
+    pub fn start_sweeper(&self) {
+        let mut world = self.world();
+        let at = world.now + SignedDuration::from_secs(world.rng.i64(1..60));
+        world.agenda.plan(at, Due::Sweep);
+    }
+
+    pub fn run_for(&self, span: SignedDuration) {
+        self.run_until(span, |_| false);
+    }
+
+    /// Returns whether `done` came true within `span`. It is asked whenever nothing is running.
+    pub fn run_until(&self, span: SignedDuration, mut done: impl FnMut(&World) -> bool) -> bool {
+        let end = self.world().now + span;
+        while self.step(end) {
+            if self.invocations.borrow().is_empty() && done(&self.world.borrow()) {
+                return true;
+            }
+        }
+        self.world().now = end;
+        false
+    }
+
+    /// Runs the world until the future, which may use [`Sim::caller`]'s ports, is done.
+    pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        let mut future = pin!(future);
+        loop {
+            if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+                return output;
+            }
+            assert!(self.step(Timestamp::MAX), "the future waits for something that will never happen");
+        }
+    }
+
+    /// Makes the next thing happen, unless that is after `end`.
+    fn step(&self, end: Timestamp) -> bool {
+        let mut world = self.world();
+        let Some(at) = [world.cloud_due, world.agenda.next_at()].into_iter().flatten().min().filter(|at| *at <= end) else {
+            return false;
+        };
+        world.now = world.now.max(at);
+        if world.cloud_due == Some(at) {
+            let now = world.now;
+            world.cloud.advance(now);
+            world.react(BTreeSet::new());
+            return true;
+        }
+        let due = world.agenda.pop();
+        drop(world);
+        match due {
+            Some(Due::Wake(waker)) => waker.wake(),
+            Some(Due::Act(act)) => self.act(act),
+            Some(Due::Cluster(tick)) => self.world().tick(tick),
+            Some(Due::Resume(name)) => self.resume(name),
+            Some(Due::FunctionTimeout(id)) => self.finish(id, Err("Sandbox.Timedout")),
+            Some(Due::Sweep) => self.sweep(),
+            None => {}
+        }
+        while let Some(id) = { self.woken.lock().expect("one thread").pop_front() } {
+            self.poll(id);
+        }
+        true
+    }
+
+    fn sweep(&self) {
+        let mut world = self.world();
+        let next = world.now + minutes(1);
+        world.agenda.plan(next, Due::Sweep);
+        drop(world);
+        self.invoke("${SweeperFunctionArn}", json!({}), None, false);
+    }
+
+    fn resume(&self, name: ExecutionName) {
+        let mut world = self.world();
+        let Some(task) = world.resume(&name) else { return };
+        if world.faults.lambda_concurrency.is_some_and(|limit| self.invocations.borrow().len() >= limit) {
+            world.count("Lambda at its concurrency limit");
+            return world.answer(&name, Err("Lambda.TooManyRequestsException"));
+        }
+        let overlaps = world.rng.f64() < world.faults.overlap;
+        if overlaps {
+            world.count("overlapping retry");
+            world.answer(&name, Err("Lambda.SdkClientException"));
+        }
+        drop(world);
+        let id = self.invoke(task.resource, task.payload, Some(name.clone()), overlaps);
+        if let Some(execution) = self.world().executions.get_mut(&name).filter(|_| !overlaps) {
+            execution.awaiting = Some(id);
+        }
+    }
+
+    fn invoke(&self, resource: &'static str, payload: Value, execution: Option<ExecutionName>, straggler: bool) -> u64 {
+        let caller = Rc::new(Caller::new(Rc::clone(&self.world), true, straggler));
+        let lent = Rc::clone(&caller);
+        let id = self.spawn(caller, execution, async move {
+            match resource {
+                "${CapacityFunctionArn}" => bailiff_steps::capacity(lent.ports(), payload).await,
+                "${DrainFunctionArn}" => bailiff_steps::drain(lent.ports(), payload).await,
+                "${SweeperFunctionArn}" => bailiff_steps::sweeper(lent.ports(), payload).await,
+                other => panic!("there is no function {other}"),
+            }
+        });
+        let mut world = self.world();
+        world.count("invocation");
+        let timeout = world.now + STEP_TIMEOUT;
+        world.agenda.plan(timeout, Due::FunctionTimeout(id));
+        id
+    }
+
+    pub(crate) fn spawn(
+        &self,
+        caller: Rc<Caller>,
+        execution: Option<ExecutionName>,
+        work: impl Future<Output = Result<Value, StepError>> + 'static,
+    ) -> u64 {
+        let id = self.invoked.replace(self.invoked.get() + 1);
+        let waker = Waker::from(Arc::new(Alarm { invocation: id, woken: Arc::clone(&self.woken) }));
+        waker.wake_by_ref();
+        self.invocations.borrow_mut().insert(id, Invocation { work: Box::pin(work), caller, waker, execution });
+        id
+    }
+
+    fn poll(&self, id: u64) {
+        let mut invocations = self.invocations.borrow_mut();
+        let Some(Invocation { work, caller, waker, .. }) = invocations.get_mut(&id) else { return };
+        let answer = match work.as_mut().poll(&mut Context::from_waker(waker)) {
+            _ if caller.has_crashed() => Err("Runtime.ExitError"),
+            Poll::Ready(Ok(output)) => Ok(output),
+            Poll::Ready(Err(error)) => {
+                self.world().note(|| format!("  a step failed: {error}"));
+                Err(error.name())
+            }
+            Poll::Pending => return,
+        };
+        drop(invocations);
+        self.finish(id, answer);
+    }
+
+    fn finish(&self, id: u64, answer: Result<Value, &str>) {
+        let Some(name) = self.invocations.borrow_mut().remove(&id).and_then(|invocation| invocation.execution) else { return };
+        let mut world = self.world();
+        if world.executions.get(&name).is_some_and(|execution| execution.awaiting == Some(id)) {
+            world.answer(&name, answer);
+        }
+    }
+}
