@@ -6,8 +6,9 @@ use bailiff_core::{
     ids::{NodeName, PodUid},
 };
 use bailiff_steps::ports::PortError;
-use std::{collections::BTreeMap, slice};
+use std::{collections::BTreeMap, convert::identity, slice};
 
+const NAME: &str = "ledger";
 const ZONE: &str = "topology.kubernetes.io/zone";
 
 /// A new instance's Node, once nothing else is changing it.
@@ -23,12 +24,11 @@ async fn node(world: &dyn World) -> Node {
 async fn find(world: &dyn World, node: &Node) -> Option<Pod> {
     let pods = world.ports().pods.on_node(&node.name).await.unwrap();
     assert!(pods.iter().all(|pod| pod.node.as_ref() == Some(&node.name)));
-    pods.into_iter().find(|pod| pod.id.namespace == world.name())
+    pods.into_iter().find(|pod| pod.kind == PodKind::Ordinary)
 }
 
-async fn pod(world: &dyn World, node: &Node, budget: Option<&str>, claim: Option<&str>) -> Pod {
-    let (budget, claim) = (budget.map(str::to_owned), claim.map(str::to_owned));
-    world.add_pod(&PodPlan { name: "web".to_owned(), node: node.name.clone(), budget, claim }).await;
+async fn pod(world: &dyn World, node: &Node, plan: impl Fn(PodPlan) -> PodPlan) -> Pod {
+    world.add_pod(&plan(PodPlan { name: NAME.to_owned(), node: node.name.clone(), budget: false, claim: false })).await;
     find(world, node).await.unwrap()
 }
 
@@ -73,13 +73,13 @@ pub async fn a_patch_applies_only_to_the_version_that_was_read(world: &dyn World
 pub async fn text_that_is_no_name_matches_nothing(world: &dyn World) {
     let ports = world.ports();
     let node = node(world).await;
-    let pod = pod(world, &node, None, None).await;
+    let pod = pod(world, &node, identity).await;
     let suffixed =
         ["?x=1", "#x", "/status", ",status.phase=Running", " "].map(|suffix| format!("{}{suffix}", node.name));
     for text in suffixed.iter().map(String::as_str).chain(["", ".", "..", "no-such-node", "ü"]) {
         assert_eq!(ports.nodes.get(&NodeName::new(text)).await, Ok(None), "{text}");
         assert_eq!(ports.pods.on_node(&NodeName::new(text)).await, Ok(Vec::new()), "{text}");
-        assert_eq!(ports.pods.volume(world.name(), text).await, Ok(None), "{text}");
+        assert_eq!(ports.pods.volume(&pod.id.namespace, text).await, Ok(None), "{text}");
     }
     assert_eq!(find(world, &node).await, Some(pod));
 }
@@ -87,8 +87,8 @@ pub async fn text_that_is_no_name_matches_nothing(world: &dyn World) {
 pub async fn an_evicted_pod_is_deleted_and_then_gone(world: &dyn World) {
     let pods = world.ports().pods;
     let node = node(world).await;
-    let pod = pod(world, &node, None, None).await;
-    assert_eq!((pod.kind, pod.grace_seconds, pod.needs.requests["cpu"]), (PodKind::Ordinary, 20, 250));
+    let pod = pod(world, &node, identity).await;
+    assert_eq!((pod.grace_seconds, pod.needs.requests["cpu"]), (20, 250));
     assert!(pod.must_move() && !pod.critical && pod.deleted_by.is_none());
     let mut seen = Vec::new();
     pods.each(&mut |pod| seen.push(pod)).await.unwrap();
@@ -103,9 +103,9 @@ pub async fn an_evicted_pod_is_deleted_and_then_gone(world: &dyn World) {
 pub async fn a_budget_refuses_an_eviction_by_name_but_not_a_deletion(world: &dyn World) {
     let pods = world.ports().pods;
     let node = node(world).await;
-    let pod = pod(world, &node, Some("quorum"), None).await;
+    let pod = pod(world, &node, |plan| PodPlan { budget: true, ..plan }).await;
     let answer = pods.evict(&permit(pod.id.clone()), Some(5)).await;
-    assert!(matches!(&answer, Ok(Eviction::Refused(words)) if words.contains("quorum")), "{answer:?}");
+    assert!(matches!(&answer, Ok(Eviction::Refused(words)) if words.contains(NAME)), "{answer:?}");
     assert_eq!(find(world, &node).await.as_ref(), Some(&pod));
     assert_eq!(pods.delete(&permit(pod.id.clone()), 5).await, Ok(()));
     until_gone(world, &node, &pod).await;
@@ -114,7 +114,7 @@ pub async fn a_budget_refuses_an_eviction_by_name_but_not_a_deletion(world: &dyn
 pub async fn a_removal_spares_a_pod_with_another_uid(world: &dyn World) {
     let pods = world.ports().pods;
     let node = node(world).await;
-    let pod = pod(world, &node, None, None).await;
+    let pod = pod(world, &node, identity).await;
     let earlier = permit(PodRef { uid: PodUid::new("an-earlier-pod"), ..pod.id.clone() });
     assert_eq!(pods.evict(&earlier, None).await, Ok(Eviction::Gone));
     assert_eq!(pods.delete(&earlier, 1).await, Ok(()));
@@ -123,9 +123,9 @@ pub async fn a_removal_spares_a_pod_with_another_uid(world: &dyn World) {
 
 pub async fn a_claim_leads_to_its_volumes_zone(world: &dyn World) {
     let node = node(world).await;
-    let pod = pod(world, &node, None, Some("data")).await;
-    assert_eq!(pod.claims, ["data"]);
-    let volume = world.ports().pods.volume(world.name(), "data").await.unwrap().unwrap();
+    let pod = pod(world, &node, |plan| PodPlan { claim: true, ..plan }).await;
+    assert_eq!(pod.claims, [NAME]);
+    let volume = world.ports().pods.volume(&pod.id.namespace, NAME).await.unwrap().unwrap();
     let zone = &volume.affinity[0][0];
     assert_eq!((volume.local, zone.key.as_str(), zone.operator.as_str()), (false, ZONE, "In"));
     assert_eq!(zone.values, [node.labels[ZONE].clone()]);

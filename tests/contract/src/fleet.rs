@@ -24,7 +24,7 @@ fn assert_refused<T: Debug>(answer: Answer<T>) {
 }
 
 pub async fn a_group_is_found_by_name_and_by_its_cluster_tag(world: &dyn World) {
-    let (fleet, cluster) = (world.ports().fleet, ClusterName::new(world.name()));
+    let (fleet, cluster) = (world.ports().fleet, world.ports().cluster.clone());
     let group = world.group_of(1, 2, 5).await;
     assert_eq!((group.min, group.desired, group.max, group.instances.len()), (1, 2, 5, 2));
     assert_eq!((group.fallback.as_deref(), group.node_group.as_deref()), (Some("spare"), None));

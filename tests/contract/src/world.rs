@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use bailiff_core::{
     config::Mode,
-    fleet::Group,
+    fleet::{Group, Lifecycle},
     gate::{Gate, Permit, Urgency},
     ids::{ClusterName, GroupName, InstanceId, NodeName},
 };
@@ -20,20 +20,20 @@ pub struct GroupPlan {
     pub max: i32,
 }
 
-/// A Ready pod that requests 250m of CPU and has 20 seconds of grace.
+/// A Ready pod, the only ordinary one on its node, that requests 250m of CPU and has 20 seconds of grace.
 pub struct PodPlan {
     pub name: String,
     pub node: NodeName,
-    /// The name of a PodDisruptionBudget that allows nothing.
-    pub budget: Option<String>,
-    /// The name of a claim that is bound to a volume in the node's zone.
-    pub claim: Option<String>,
+    /// It has a PodDisruptionBudget of the same name, which allows nothing.
+    pub budget: bool,
+    /// It has a claim of the same name, bound to a volume in the node's zone.
+    pub claim: bool,
 }
 
 #[async_trait(?Send)]
 pub trait World {
     fn ports(&self) -> Ports<'_>;
-    /// No other world on the same backend has it. It is also the namespace of this world's pods.
+    /// No other world on the same backend has it.
     fn name(&self) -> &str;
     /// A sensible wait between two looks at this world.
     fn pause(&self) -> SignedDuration;
@@ -68,11 +68,10 @@ impl dyn World + '_ {
 
     /// Adds this world's one group, and waits for its instances.
     pub(crate) async fn group_of(&self, min: i32, desired: i32, max: i32) -> Group {
-        let (name, cluster) = (GroupName::new(self.name()), ClusterName::new(self.name()));
+        let (name, cluster) = (GroupName::new(self.name()), self.ports().cluster.clone());
         self.add_group(&GroupPlan { name, cluster, fallback: "spare".to_owned(), min, desired, max }).await;
         self.group_once("the group to fill", |group| {
-            let in_service =
-                group.live().filter(|listed| listed.lifecycle == bailiff_core::fleet::Lifecycle::InService);
+            let in_service = group.live().filter(|listed| listed.lifecycle == Lifecycle::InService);
             in_service.map(|listed| listed.weight).sum::<i32>() == desired
         })
         .await

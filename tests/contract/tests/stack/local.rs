@@ -39,7 +39,7 @@ const ENDPOINTS: [&str; 5] = [
 const ZONE: &str = "topology.kubernetes.io/zone";
 
 pub struct Local {
-    /// Also the value of its group's cluster tag, so that the deployed Bailiff leaves the group alone.
+    /// Also its namespace, and its group's cluster tag, so that the deployed Bailiff leaves the group alone.
     name: ClusterName,
     aws: SdkConfig,
     machine: String,
@@ -231,20 +231,21 @@ impl World for Local {
             "containers": [{"name": "main", "image": "example.invalid/main", "resources": {"requests": {"cpu": "250m"}}}],
         });
         let mut items = Vec::new();
-        if let Some(claim) = &plan.claim {
+        if plan.claim {
+            let claim = &plan.name;
             let node = self.kubernetes.get(&plan.node).await.unwrap().unwrap();
             items.extend(self.bound_claim(claim, &node.labels[ZONE]));
             pod["volumes"] = json!([{"name": claim, "persistentVolumeClaim": {"claimName": claim}}]);
         }
-        if let Some(budget) = &plan.budget {
+        if plan.budget {
             let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"name": plan.name}}});
-            items.push(self.object("policy/v1", "PodDisruptionBudget", budget, spec));
+            items.push(self.object("policy/v1", "PodDisruptionBudget", &plan.name, spec));
         }
         items.push(self.object("v1", "Pod", &plan.name, pod));
         self.create(items);
         self.wait(&format!("pod/{}", plan.name), "condition=Ready");
-        if let Some(budget) = &plan.budget {
-            self.wait(&format!("poddisruptionbudget/{budget}"), "jsonpath={.status.currentHealthy}=1");
+        if plan.budget {
+            self.wait(&format!("poddisruptionbudget/{}", plan.name), "jsonpath={.status.currentHealthy}=1");
         }
     }
 
