@@ -10,7 +10,6 @@ import textwrap
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
 
 from scripts.observe import executions, fleet
 from scripts.observe.connection import Connection, Json, command
@@ -88,10 +87,10 @@ class Timeline:
         self.delivered: list[executions.Execution] = []
         self._told: set[tuple[str, str]] = set()
         self._facts = start.facts()
-        self._started = time.time()
+        self._started = time.monotonic()
 
-    def say(self, source: str, subject: str, text: str, at: datetime | None = None) -> None:
-        seconds = max(0.0, (at.timestamp() if at else time.time()) - self._started)
+    def say(self, source: str, subject: str, text: str) -> None:
+        seconds = time.monotonic() - self._started
         head = f"{seconds:5.1f}s  {source:<9} {subject:<20} "
         wrapped = textwrap.fill(
             _short(text),
@@ -111,11 +110,13 @@ class Timeline:
             steps = execution.steps()
             # A step's answer is the reason for the next state. The first speaks for itself.
             for cause, step in zip(steps[:1] + steps, steps, strict=False):
-                lines.append((cause.at, step.state, cause.reason))
-        for at, state, reason in sorted(lines):
-            if state not in QUIET_STATES and (state, reason) not in self._told:
+                # A Wait has nothing to add to the reason it was given.
+                if step.state not in QUIET_STATES and not cause.state.startswith("Wait"):
+                    lines.append((cause.at, step.state, cause.reason))
+        for _, state, reason in sorted(lines):
+            if (state, reason) not in self._told:
                 self._told.add((state, reason))
-                self.say("execution", state, reason, at)
+                self.say("execution", state, reason)
 
     def _show_facts(self) -> None:
         facts = self.view.facts()
