@@ -1,13 +1,6 @@
 //! What AWS, operators and other controllers do to the world.
 
-use crate::{
-    ON_DEMAND, SPOT, Sim,
-    agenda::Due,
-    faults::Service,
-    machines::Ending,
-    seconds,
-    world::World,
-};
+use crate::{ON_DEMAND, SPOT, Sim, agenda::Due, faults::Service, machines::Ending, seconds, world::World};
 use bailiff_core::{
     drain::marks::SCALE_DOWN_DISABLED,
     gate::Pause,
@@ -61,7 +54,9 @@ pub enum Act {
     Refresh(&'static str, bool),
     Suspend(&'static str, &'static str, bool),
     DeleteGroup(&'static str),
-    Pause { all: bool },
+    Pause {
+        all: bool,
+    },
     Resume,
     CancelARecord,
 }
@@ -177,14 +172,16 @@ impl World {
                 self.set_ready(&node, true);
             }
             Act::Cordon(target) => {
-                let (_, node) = self.pick_node(&target).filter(|(_, node)| !self.cluster.nodes[node].node.unschedulable)?;
+                let (_, node) =
+                    self.pick_node(&target).filter(|(_, node)| !self.cluster.nodes[node].node.unschedulable)?;
                 self.cluster.edit_node(&node, |node| node.unschedulable = true);
                 self.checker.cordoned_by_others.insert(node);
                 self.count("someone else's mark");
             }
             Act::DisableScaleDown(target) => {
                 let (_, node) = self.pick_node(&target).filter(|(_, node)| !self.is_scale_down_disabled(node))?;
-                self.cluster.edit_node(&node, |node| drop(node.annotations.insert(SCALE_DOWN_DISABLED.into(), "true".into())));
+                self.cluster
+                    .edit_node(&node, |node| drop(node.annotations.insert(SCALE_DOWN_DISABLED.into(), "true".into())));
                 self.checker.annotated_by_others.insert(node);
                 self.count("someone else's mark");
             }
@@ -213,23 +210,33 @@ impl World {
                 let desired = u32::try_from(self.desired(group) + by).ok()?;
                 ("operator's resize", self.change_cloud(|cloud| cloud.set_desired_capacity(group, desired)))
             }
-            Act::RaiseMin(group) => {
-                ("operator's resize", self.change_cloud(|cloud| cloud.update_group(group, |spec| spec.min = spec.desired)))
-            }
+            Act::RaiseMin(group) => (
+                "operator's resize",
+                self.change_cloud(|cloud| cloud.update_group(group, |spec| spec.min = spec.desired)),
+            ),
             Act::CancelSlots(group) => {
-                let live = Some(self.cloud.live_capacity(group)).filter(|live| live.cast_signed() < self.desired(group))?;
-                ("slot cancelled by Cluster Autoscaler", self.change_cloud(|cloud| cloud.set_desired_capacity(group, live)))
+                let live =
+                    Some(self.cloud.live_capacity(group)).filter(|live| live.cast_signed() < self.desired(group))?;
+                (
+                    "slot cancelled by Cluster Autoscaler",
+                    self.change_cloud(|cloud| cloud.set_desired_capacity(group, live)),
+                )
             }
             Act::StaleScaleUp(group, delay) => {
                 self.plan(delay, Act::SetDesired(group, self.desired(group).cast_unsigned() + 1));
                 return Some(());
             }
-            Act::SetDesired(group, desired) => {
-                ("stale write by Cluster Autoscaler", self.change_cloud(|cloud| cloud.set_desired_capacity(group, desired)))
-            }
+            Act::SetDesired(group, desired) => (
+                "stale write by Cluster Autoscaler",
+                self.change_cloud(|cloud| cloud.set_desired_capacity(group, desired)),
+            ),
             Act::ScaleDown => {
-                let (id, _) = self.pick_node(&Target::AnyOf(ON_DEMAND)).filter(|(_, node)| !self.is_scale_down_disabled(node))?;
-                ("on-demand node removed by others", self.change_cloud(|cloud| cloud.terminate_in_group(&id, true)).map(drop))
+                let (id, _) =
+                    self.pick_node(&Target::AnyOf(ON_DEMAND)).filter(|(_, node)| !self.is_scale_down_disabled(node))?;
+                (
+                    "on-demand node removed by others",
+                    self.change_cloud(|cloud| cloud.terminate_in_group(&id, true)).map(drop),
+                )
             }
             Act::DeleteGroup(group) => ("deleted group", self.change_cloud(|cloud| cloud.delete_group(group, true))),
             _ => return None,

@@ -182,7 +182,9 @@ impl Cluster {
     /// Binds each waiting pod to the emptiest node that will have it.
     pub fn schedule(&mut self, now: Timestamp) {
         for uid in std::mem::take(&mut self.unscheduled) {
-            let Some(workload) = self.pods.get(&uid).and_then(|running| self.workloads.get(&running.workload)) else { continue };
+            let Some(workload) = self.pods.get(&uid).and_then(|running| self.workloads.get(&running.workload)) else {
+                continue;
+            };
             let has_room = |it: &&Kubelet| it.requested + workload.millicores <= it.node.allocatable["cpu"];
             let open = self.nodes.values().filter(|it| it.node.is_serving() && workload.may_run_on(&it.node));
             match open.filter(has_room).min_by_key(|it| it.requested).map(|it| it.node.name.clone()) {
@@ -248,7 +250,8 @@ impl World {
 
     fn join(&mut self, id: &str) {
         let Some(instance) = self.cloud.instance(id).filter(|instance| !instance.is_off()) else { return };
-        let name = NodeName::new(if self.cluster.odd_names { format!("odd-{id}") } else { instance.private_dns_name.clone() });
+        let name =
+            NodeName::new(if self.cluster.odd_names { format!("odd-{id}") } else { instance.private_dns_name.clone() });
         let cores = self.cluster.cores.get(&instance.instance_type).copied().unwrap_or(4);
         let node = Node {
             name: name.clone(),
@@ -274,7 +277,9 @@ impl World {
 
     pub fn set_ready(&mut self, name: &NodeName, ready: bool) {
         let now = self.now;
-        let Some(kubelet) = self.cluster.nodes.get_mut(name).filter(|it| it.node.ready_since.is_some() != ready) else { return };
+        let Some(kubelet) = self.cluster.nodes.get_mut(name).filter(|it| it.node.ready_since.is_some() != ready) else {
+            return;
+        };
         kubelet.ready_until = (!ready).then_some(now);
         self.cluster.edit_node(name, |node| node.ready_since = ready.then_some(now));
         let stopping = self.cluster.pods_on(name).filter(|pod| ready && pod.deleted_by.is_some());

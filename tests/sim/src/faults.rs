@@ -60,7 +60,8 @@ pub struct Faults {
     pub planted: Option<(u64, Fault)>,
 }
 
-const RANDOM: [Fault; 5] = [Fault::Throttled, Fault::LostRequest, Fault::LostReply, Fault::CrashBefore, Fault::CrashAfter];
+const RANDOM: [Fault; 5] =
+    [Fault::Throttled, Fault::LostRequest, Fault::LostReply, Fault::CrashBefore, Fault::CrashAfter];
 
 impl World {
     pub fn is_out(&self, service: Service) -> bool {

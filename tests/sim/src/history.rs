@@ -33,7 +33,10 @@ pub struct Played {
 }
 
 pub fn spot_group(min: u32, desired: u32, max: u32) -> GroupSpec {
-    GroupSpec::new(SPOT, Purchase::Spot).sized(min, desired, max).tagged(CLUSTER_TAG, CLUSTER).tagged(FALLBACK_TAG, ON_DEMAND)
+    GroupSpec::new(SPOT, Purchase::Spot)
+        .sized(min, desired, max)
+        .tagged(CLUSTER_TAG, CLUSTER)
+        .tagged(FALLBACK_TAG, ON_DEMAND)
 }
 
 pub fn on_demand_group() -> GroupSpec {
@@ -101,7 +104,8 @@ fn fleet(world: &mut World, rng: &mut Rng) {
         }
         4 => {
             let types = vec![InstanceType::new("m5.large", Some(1)), InstanceType::new("m5.xlarge", Some(2))];
-            spot.instance_types = if rng.bool() { types.clone() } else { vec![InstanceType::new("m5.xlarge", Some(2))] };
+            spot.instance_types =
+                if rng.bool() { types.clone() } else { vec![InstanceType::new("m5.xlarge", Some(2))] };
             spot.desired *= 2;
             if rng.bool() {
                 on_demand.instance_types = types;
@@ -152,7 +156,10 @@ fn workloads(world: &mut World, rng: &mut Rng) {
         world.deploy(Workload { millicores: 1700, ..Workload::new("heavy", nodes * 2 - 1) });
     }
     if one_in(rng, 8) {
-        world.deploy(Workload { annotations: [(DO_NOT_DISRUPT.into(), "true".into())].into(), ..Workload::new("precious", 1) });
+        world.deploy(Workload {
+            annotations: [(DO_NOT_DISRUPT.into(), "true".into())].into(),
+            ..Workload::new("precious", 1)
+        });
     }
 }
 
@@ -284,10 +291,11 @@ fn calm(world: &mut World) {
         cloud.set_capacity(Market::Spot, None, true);
         cloud.set_capacity(Market::OnDemand, None, true);
         for group in [SPOT, ON_DEMAND] {
-            // A deleted group refuses. One that someone else has filled up needs room for a return.
+            // A deleted group refuses. One that others or heavy instances have filled needs room for a return.
             let _ = cloud.update_group(group, |spec| {
                 (spec.refresh_in_progress, spec.suspended) = (false, Default::default());
-                spec.max += if meddled { 10 } else { 0 };
+                let weighted = spec.instance_types.iter().any(|it| it.weight.is_some());
+                spec.max += if meddled || weighted { 10 } else { 0 };
             });
         }
     });

@@ -29,10 +29,20 @@ pub enum State {
         retry: Vec<Retrier>,
         next: String,
     },
-    Choice { comment: Option<String>, choices: Vec<Rule>, default: String },
-    Wait { seconds_path: String, next: String },
+    Choice {
+        comment: Option<String>,
+        choices: Vec<Rule>,
+        default: String,
+    },
+    Wait {
+        seconds_path: String,
+        next: String,
+    },
     Succeed {},
-    Fail { error: String, cause: String },
+    Fail {
+        error: String,
+        cause: String,
+    },
 }
 
 #[derive(Deserialize)]
@@ -58,8 +68,10 @@ pub fn definition(machine: Machine) -> &'static Definition {
     fn parse(text: &str) -> Definition {
         serde_json::from_str(text).expect("a definition that uses only what is modelled")
     }
-    static SPOT_GUARD: LazyLock<Definition> = LazyLock::new(|| parse(include_str!("../../../statemachines/spot-guard.asl.json")));
-    static SELF_CHECK: LazyLock<Definition> = LazyLock::new(|| parse(include_str!("../../../statemachines/self-check.asl.json")));
+    static SPOT_GUARD: LazyLock<Definition> =
+        LazyLock::new(|| parse(include_str!("../../../statemachines/spot-guard.asl.json")));
+    static SELF_CHECK: LazyLock<Definition> =
+        LazyLock::new(|| parse(include_str!("../../../statemachines/self-check.asl.json")));
     match machine {
         Machine::SpotGuard => &SPOT_GUARD,
         Machine::SelfCheck => &SELF_CHECK,
@@ -103,7 +115,8 @@ fn select<'a>(data: &'a Value, path: &str) -> &'a Value {
 impl World {
     /// Does nothing if the name has been used.
     pub fn start_execution(&mut self, machine: Machine, name: ExecutionName, data: Value) {
-        let valid = name.as_str().len() <= 80 && name.as_str().bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b));
+        let valid =
+            name.as_str().len() <= 80 && name.as_str().bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b));
         assert!(valid, "{name} can't be the name of an execution");
         if self.executions.contains_key(&name) {
             return;
@@ -153,11 +166,13 @@ impl World {
                     return Some(Task { resource, payload: Value::Object(parameters.iter().map(parameter).collect()) });
                 }
                 State::Choice { choices, default, .. } => {
-                    let chosen = choices.iter().find(|rule| *select(&execution.data, &rule.variable) == *rule.string_equals);
+                    let chosen =
+                        choices.iter().find(|rule| *select(&execution.data, &rule.variable) == *rule.string_equals);
                     execution.state = chosen.map_or(default, |rule| &rule.next);
                 }
                 State::Wait { seconds_path, next } => {
-                    let seconds = select(&execution.data, seconds_path).as_i64().filter(|it| *it >= 0).expect("whole seconds");
+                    let seconds =
+                        select(&execution.data, seconds_path).as_i64().filter(|it| *it >= 0).expect("whole seconds");
                     execution.state = next;
                     self.agenda.plan(self.now + SignedDuration::from_secs(seconds), Due::Resume(name.clone()));
                     return None;
@@ -170,7 +185,9 @@ impl World {
 
     /// Takes a Task's output, or the name of its error.
     pub(crate) fn answer(&mut self, name: &ExecutionName, answer: Result<Value, &str>) {
-        let Some(execution) = self.executions.get_mut(name).filter(|execution| execution.ended.is_none()) else { return };
+        let Some(execution) = self.executions.get_mut(name).filter(|execution| execution.ended.is_none()) else {
+            return;
+        };
         let State::Task { retry, next, .. } = &definition(execution.machine).states[execution.state] else { return };
         execution.awaiting = None;
         let delay = match answer {
@@ -185,11 +202,13 @@ impl World {
                 let Some((retrier, tries)) = tries.filter(|(retrier, tries)| **tries < retrier.max_attempts) else {
                     return self.end_execution(name, Ending::Failed(error.into()));
                 };
-                let longest = (retrier.interval_seconds * retrier.backoff_rate.powi(*tries)).min(retrier.max_delay_seconds);
+                let longest =
+                    (retrier.interval_seconds * retrier.backoff_rate.powi(*tries)).min(retrier.max_delay_seconds);
                 *tries += 1;
                 if retrier.jitter_strategy == "FULL" { longest * self.rng.f64() } else { longest }
             }
         };
-        self.agenda.plan(self.now + SignedDuration::from_millis((delay * 1000.0) as i64 + 1), Due::Resume(name.clone()));
+        self.agenda
+            .plan(self.now + SignedDuration::from_millis((delay * 1000.0) as i64 + 1), Due::Resume(name.clone()));
     }
 }

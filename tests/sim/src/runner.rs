@@ -1,11 +1,6 @@
 //! Lambda and the passing of time: runs invocations one poll at a time, in the order that the agenda gives.
 
-use crate::{
-    agenda::Due,
-    minutes,
-    ports::Caller,
-    world::World,
-};
+use crate::{agenda::Due, minutes, ports::Caller, world::World};
 use bailiff_core::{ids::ExecutionName, limits::STEP_TIMEOUT};
 use bailiff_steps::StepError;
 use jiff::{SignedDuration, Timestamp};
@@ -98,7 +93,8 @@ impl Sim {
     /// Makes the next thing happen, unless that is after `end`.
     fn step(&self, end: Timestamp) -> bool {
         let mut world = self.world();
-        let Some(at) = [world.cloud_due, world.agenda.next_at()].into_iter().flatten().min().filter(|at| *at <= end) else {
+        let Some(at) = [world.cloud_due, world.agenda.next_at()].into_iter().flatten().min().filter(|at| *at <= end)
+        else {
             return false;
         };
         world.now = world.now.max(at);
@@ -200,7 +196,9 @@ impl Sim {
     }
 
     fn finish(&self, id: u64, answer: Result<Value, &str>) {
-        let Some(name) = self.invocations.borrow_mut().remove(&id).and_then(|invocation| invocation.execution) else { return };
+        let Some(name) = self.invocations.borrow_mut().remove(&id).and_then(|invocation| invocation.execution) else {
+            return;
+        };
         let mut world = self.world();
         if world.executions.get(&name).is_some_and(|execution| execution.awaiting == Some(id)) {
             world.answer(&name, answer);

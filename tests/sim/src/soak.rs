@@ -1,10 +1,6 @@
 //! Plays many histories, and reports what they reached.
 
-use crate::{
-    history,
-    machines::definition,
-    world::Counts,
-};
+use crate::{history, machines::definition, world::Counts};
 use bailiff_steps::ports::Machine;
 use std::{
     fmt::{self, Display},
@@ -84,7 +80,9 @@ fn play_all(seeds: impl Iterator<Item = u64>) -> Report {
         let mut report = Report { histories: 1, ..Report::default() };
         match catch_unwind(|| history::play(seed, false)) {
             Ok(played) => {
-                report.failures.extend(played.violations.first().map(|it| (seed, format!("{:?}: {}", it.promise, it.what))));
+                report
+                    .failures
+                    .extend(played.violations.first().map(|it| (seed, format!("{:?}: {}", it.promise, it.what))));
                 (report.states, report.counts) = (played.states, played.counts);
             }
             Err(_) => report.failures.push((seed, "it panicked".into())),
@@ -106,7 +104,8 @@ impl Report {
     /// The states and circumstances that no history reached.
     pub fn unreached(&self) -> Vec<&'static str> {
         let states = [Machine::SpotGuard, Machine::SelfCheck].into_iter().flat_map(|it| definition(it).states.keys());
-        let states = states.map(String::as_str).filter(|it| !self.states.contains_key(it) && *it != ONLY_AFTER_AN_UPGRADE);
+        let states =
+            states.map(String::as_str).filter(|it| !self.states.contains_key(it) && *it != ONLY_AFTER_AN_UPGRADE);
         states.chain(CIRCUMSTANCES.iter().copied().filter(|it| !self.counts.contains_key(it))).collect()
     }
 }

@@ -29,6 +29,7 @@ impl Record {
             zone: None,
             pin: Pin::Free,
             spot: Book::new(snapshot.group.name.clone(), units, units, snapshot.read_at),
+            spot_desired_before: snapshot.group.desired,
             on_demand: None,
             members: Vec::new(),
             pending: None,

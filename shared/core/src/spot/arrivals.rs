@@ -8,8 +8,8 @@ use super::{
     seen::Seen,
 };
 use crate::{
-    fleet::Instance,
-    limits::{CLAIM_LIFE, READ_LAG},
+    fleet::{Group, Instance},
+    limits::{CALL_SETTLED, CLAIM_LIFE, READ_LAG},
     reason::Reason,
 };
 use jiff::{SignedDuration, Timestamp};
@@ -19,7 +19,7 @@ const SINCE_STEP: SignedDuration = SignedDuration::from_mins(5);
 
 /// Whether Capacity Rebalancing owes us a replacement for a doomed member.
 fn awaits_rebalancing(record: &Record, seen: &Seen, side: Side) -> bool {
-    let doomed = record.leaving().any(|member| member.side == side && member.role == Role::Doomed);
+    let doomed = record.on(side).any(|member| member.role == Role::Doomed && member.presence != Presence::Out);
     seen.rebalances(side) && doomed && !record.has_enough(side)
 }
 
@@ -28,10 +28,26 @@ pub fn expected(record: &Record, seen: &Seen, side: Side) -> bool {
     record.slots(side) > 0 || awaits_rebalancing(record, seen, side)
 }
 
+/// The same, but not for a dead member that the group still counts: until it notices, what it launches
+/// is for somebody else.
+pub fn due(record: &Record, seen: &Seen, side: Side) -> bool {
+    let unnoticed = record.on(side).filter(|member| matches!(member.presence, Presence::Off { .. }));
+    record.slots(side) > unnoticed.map(|member| member.weight).sum() || awaits_rebalancing(record, seen, side)
+}
+
 /// Whether an unclaimed instance is new enough to have filled a slot of the record.
 pub fn may_be_ours(record: &Record, side: Side, instance: &Instance, now: Timestamp) -> bool {
     // Past that age a finished claim may have expired.
     record.book(side).is_some_and(|book| instance.launched_at >= book.arrivals_since.max(now - CLAIM_LIFE))
+}
+
+/// Whether the record may take the instance once a read has caught up, or its call in doubt has settled.
+pub fn may_yet_claim(record: &Record, seen: &Seen, side: Side, instance: &Instance) -> bool {
+    let owed = match &record.pending {
+        Some(pending) => seen.now < pending.sent_at + CALL_SETTLED && (pending.side == side || due(record, seen, side)),
+        None => due(record, seen, side),
+    };
+    owed && record.cancelled_at.is_none() && may_be_ours(record, side, instance, seen.now)
 }
 
 /// Takes arrivals from `unclaimed`, the group's live instances that have no claim. Oldest first, because
@@ -42,7 +58,7 @@ pub fn adopt(record: &mut Record, seen: &Seen, side: Side, mut unclaimed: Vec<In
     unclaimed.sort_by(|a, b| (a.launched_at, &a.id).cmp(&(b.launched_at, &b.id)));
     for instance in unclaimed {
         let Some(listed) = group.listed(&instance.id) else { continue };
-        if !expected(record, seen, side) {
+        if !due(record, seen, side) {
             break;
         }
         let mut member = Member::new(instance.id.clone(), side, instance.zone.clone(), listed.weight, seen.now);
@@ -76,23 +92,42 @@ pub fn note_nothing_owed(record: &mut Record, seen: &Seen, side: Side, step: Opt
     }
 }
 
-/// Call it only when every live instance of the group has been considered for adoption. A slot is taken
-/// off the record once two reads, too far apart for both to be stale, show a group that lacks nothing.
-pub fn doubt_slots(record: &mut Record, seen: &Seen, side: Side, lessons: &mut Lessons) {
+/// Whether the record's slots on this side have vanished: two reads, too far apart for both to be stale
+/// and later than any change of ours, show a group that lacks nothing.
+///
+/// Call it only when every live instance of the group has been considered for adoption.
+pub fn have_vanished(record: &mut Record, seen: &Seen, side: Side) -> bool {
     let slots = record.slots(side);
     let unnoticed = record.on(side).any(|member| matches!(member.presence, Presence::Off { .. }));
-    let (Some(snapshot), Some(book)) = (seen.snapshot(side), record.book_mut(side)) else { return };
+    let (Some(snapshot), Some(book)) = (seen.snapshot(side), record.book_mut(side)) else { return false };
     if slots <= 0 || unnoticed || snapshot.group.shortfall() > 0 {
         book.doubted_since = None;
-        return;
+        return false;
     }
     let since = *book.doubted_since.get_or_insert(snapshot.read_at);
-    let sure = snapshot.read_at >= since.max(book.changed_at) + READ_LAG * 2;
-    // A peer that holds more than it owns has our arrival, and will get the one meant for it to us.
-    let explains = |peer: &Record| peer.side_of(&book.group).is_some_and(|side| peer.slots(side) < 0);
-    if !sure || seen.peers.as_ref().is_none_or(|peers| peers.iter().any(explains)) {
-        return;
-    }
+    // A peer may have our arrival: while its own slot doesn't show yet, or while it holds more than it owns.
+    let explains = |peer: &Record| {
+        peer.side_of(&book.group).is_some_and(|side| {
+            let changing = peer.pending.as_ref().is_some_and(|pending| pending.side == side);
+            let changed = peer.book(side).is_some_and(|book| snapshot.read_at < book.changed_at + READ_LAG);
+            changing || changed || peer.slots(side) < 0
+        })
+    };
+    snapshot.read_at >= since.max(book.changed_at) + READ_LAG * 2
+        && seen.peers.as_ref().is_some_and(|peers| !peers.iter().any(explains))
+}
+
+/// Whether a vanished slot was filled rather than cancelled. Capacity Rebalancing launches on notices that
+/// may never reach us, so its replacement can be older than the record. Nobody has lowered the group then.
+pub fn were_filled_unseen(record: &Record, seen: &Seen, side: Side) -> bool {
+    let whole = |group: &Group| group.desired >= record.spot_desired_before + record.spot.net;
+    seen.rebalances(side) && seen.group(side).is_some_and(whole)
+}
+
+/// Takes slots that someone else has cancelled off the record.
+pub fn write_off_slots(record: &mut Record, seen: &Seen, side: Side, lessons: &mut Lessons) {
+    let slots = record.slots(side);
+    let Some(book) = record.book_mut(side) else { return };
     book.write_off(slots);
     let reason = Reason::SlotCancelled { group: book.group.clone() };
     let fallback_removed = side == Side::OnDemand && record.fallback.is_some() && record.on(side).next().is_none();

@@ -58,6 +58,11 @@ impl Book {
         self.doubted_since = None;
     }
 
+    pub fn keep_for_good(&mut self, units: i32) {
+        self.net -= units;
+        self.topped_up += units;
+    }
+
     /// The sum of our own changes to desired capacity.
     pub fn ours(&self) -> i32 {
         self.net + self.topped_up - self.overridden

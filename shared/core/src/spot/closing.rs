@@ -66,7 +66,7 @@ pub fn close(record: &mut Record, outcome: Outcome, reason: Reason, now: Timesta
     for side in Side::BOTH {
         let Some(book) = record.book_mut(side) else { continue };
         if side == Side::Spot && book.net > 0 && outcome != Outcome::Cancelled {
-            book.topped_up += std::mem::take(&mut book.net);
+            book.keep_for_good(book.net);
         }
         book.write_off(book.net);
     }

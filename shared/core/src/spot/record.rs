@@ -27,6 +27,8 @@ pub struct Record {
     pub zone: Option<Zone>,
     pub pin: Pin,
     pub spot: Book,
+    /// The spot group's desired capacity when the record was opened.
+    pub spot_desired_before: i32,
     /// Opened when the on-demand group is first needed.
     pub on_demand: Option<Book>,
     /// Every instance that this record answers for. Each has a claim that points here.

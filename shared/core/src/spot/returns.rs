@@ -9,9 +9,11 @@ use super::{
 const MAX_TOP_UPS: u32 = 3;
 
 /// More spot can help where what came back is smaller than what was lost, or in the wrong zone.
-pub fn may_top_up(record: &Record, seen: &Seen, fallback: &Member, made_up: bool) -> bool {
+/// The room that the `open` records need for their own returns is not ours to use.
+pub fn may_top_up(record: &Record, open: &[Record], seen: &Seen, fallback: &Member, made_up: bool) -> bool {
     let elsewhere = record.pin == Pin::Zonal && record.kept(Side::Spot).all(|spot| spot.zone != fallback.zone);
-    let has_room = seen.group(Side::Spot).is_some_and(|group| group.desired < group.max);
+    let owed: i32 = open.iter().filter(|it| it.spot.group == record.spot.group).map(|it| (-it.spot.net).max(0)).sum();
+    let has_room = seen.group(Side::Spot).is_some_and(|group| group.desired + owed < group.max);
     (!made_up || elsewhere) && has_room && record.search.top_ups < MAX_TOP_UPS
 }
 
@@ -19,4 +21,13 @@ pub fn may_top_up(record: &Record, seen: &Seen, fallback: &Member, made_up: bool
 pub fn top_up(record: &mut Record) {
     record.search.top_ups += 1;
     record.spot.need = record.kept(Side::Spot).map(|member| member.weight).sum::<i32>() + 1;
+}
+
+/// A top-up that could not be launched is dropped, so that the next check can find it no longer needed.
+pub fn drop_top_up(record: &mut Record) {
+    let kept = record.kept(Side::Spot).map(|member| member.weight).sum();
+    if record.search.top_ups > 0 && kept >= record.spot.base && kept < record.spot.need {
+        record.search.top_ups -= 1;
+        record.spot.need = kept;
+    }
 }

@@ -7,7 +7,7 @@ use super::{
     seen::{Seen, Sight},
 };
 use crate::{
-    fleet::{Instance, Lifecycle, Power},
+    fleet::{Group, Instance, Lifecycle, Power},
     gate::Urgency,
     limits::READ_LAG,
     reason::Reason,
@@ -228,7 +228,12 @@ fn release_what_must_stay(record: &mut Record, seen: &Seen) {
         if not_ours || (at_min && overdue) {
             record.members[at].release();
             if let Some(book) = record.book_mut(side).filter(|_| !not_ours) {
-                book.write_off(weight);
+                // With weights, it is as likely that instances just don't add up to MinSize.
+                if seen.group(side).is_some_and(Group::is_weighted) {
+                    book.keep_for_good(weight);
+                } else {
+                    book.write_off(weight);
+                }
             }
         } else if let Some(group) = seen.group(side) {
             // Only a second look, a while after the first, rules out a stale read.

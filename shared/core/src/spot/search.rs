@@ -4,6 +4,7 @@ use super::{
     arrivals,
     memory::Lesson,
     record::{Attempt, Pin, Record, Role, Side},
+    returns,
     review::Lessons,
     seen::Seen,
 };
@@ -64,6 +65,9 @@ pub fn next_zone(record: &Record, seen: &Seen, want: Want) -> Option<Zone> {
 /// Ends the attempt on one side.
 pub fn fail(record: &mut Record, seen: &Seen, side: Side, why: Reason, lessons: &mut Lessons) {
     let probing = side == Side::Spot && record.has_enough(Side::OnDemand);
+    if probing {
+        returns::drop_top_up(record);
+    }
     let search = &mut record.search;
     search.attempt = None;
     match side {

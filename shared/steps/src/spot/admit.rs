@@ -16,7 +16,7 @@ use bailiff_core::{
     limits::READ_LAG,
     reason::Reason,
     spot::{
-        admission,
+        admission, arrivals,
         claim::{self, Before, Claim},
         closing,
         event::{Event, Notice, NoticeKind},
@@ -143,7 +143,8 @@ impl Admission<'_> {
 
     async fn try_record(&self) -> Answer<Output> {
         let mut claim = self.claim().await?;
-        if claim.is_none() && self.ports.clock.now() < self.instance.launched_at + YOUNG {
+        let counted = self.snapshot.group.listed(&self.instance.id).is_some_and(|it| it.lifecycle.is_live());
+        if claim.is_none() && counted && self.ports.clock.now() < self.instance.launched_at + YOUNG {
             claim = self.claim_as_an_arrival().await?;
         }
         match claim {
@@ -156,7 +157,8 @@ impl Admission<'_> {
     }
 
     /// The instance may fill another record's slot, or be its launch. Given a record of its own, it
-    /// would leave that one waiting for an instance that has come and gone.
+    /// would leave that one waiting for an instance that has come and gone. While a record can't tell yet,
+    /// this is an error, so that the caller comes back.
     async fn claim_as_an_arrival(&self) -> Answer<Option<Read<Claim>>> {
         let mut peers = table::open_records(self.ports.store).await?;
         let side = |peer: &Record| peer.side_of(&self.snapshot.group.name);
@@ -164,6 +166,7 @@ impl Admission<'_> {
             side(peer).and_then(|it| peer.book(it)).is_some_and(|it| it.arrivals_since <= self.instance.launched_at)
         });
         peers.sort_by_key(|peer| (peer.pending.is_none(), side(peer).map(|side| -peer.slots(side))));
+        let mut undecided = None;
         for peer in peers.iter().take(MOST_PEERS) {
             let Some(stored) = table::get(self.ports.store, &Key::open(&peer.id)).await? else { continue };
             let mut work = look(self.ports, stored).await?;
@@ -175,8 +178,11 @@ impl Admission<'_> {
             if let Some(claim) = self.claim().await? {
                 return Ok(Some(claim));
             }
+            if side(peer).is_some_and(|side| arrivals::may_yet_claim(&work.record, &work.seen, side, self.instance)) {
+                undecided = Some(&peer.id);
+            }
         }
-        Ok(None)
+        undecided.map_or(Ok(None), |peer| Err(PortError::Throttled(format!("record {peer} may be about to claim it"))))
     }
 
     async fn join(&self, id: &RecordId) -> Answer<Output> {

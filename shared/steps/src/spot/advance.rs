@@ -106,7 +106,9 @@ async fn act(work: &mut Work<'_>, action: Action, plan: &Plan) -> Answer<Acted> 
 
 async fn conclude(mut work: Work<'_>, plan: &Plan, cursor: &Cursor) -> Answer<Output> {
     let pause = plan.pause(&work.record, &work.seen);
-    let news = work.record.set_status(plan.outcome, plan.reason.clone(), work.seen.now);
+    // Asking again for a turn is no news.
+    let queued = plan.action.is_some() && matches!(work.record.status.reason, Reason::GroupBusy { .. });
+    let news = !queued && work.record.set_status(plan.outcome, plan.reason.clone(), work.seen.now);
     work.save().await?;
     if news {
         work.tell().await;

@@ -10,18 +10,20 @@ use crate::{
 use bailiff_core::{
     config::Mode,
     drain::marks,
-    fleet::{Group, Instance},
+    fleet::{Group, Instance, Power},
     gate::Urgency,
     ids::{GroupName, InstanceId},
     limits::READ_LAG,
     reason::Reason,
     spot::{
-        arrivals, closing,
+        arrivals,
+        claim::Claim,
+        closing,
         record::{Member, Phase, Record, Side},
         review, search,
         seen::{GroupView, Seen, Sight},
     },
-    store::Key,
+    store::{Condition, Key, Write},
 };
 use futures::future::join_all;
 use jiff::SignedDuration;
@@ -56,7 +58,14 @@ pub async fn look(ports: Ports<'_>, stored: Read<Record>) -> Answer<Work<'_>> {
         work.seen.peers = Some(peers);
     }
     for side in searched {
-        arrivals::doubt_slots(&mut work.record, &work.seen, side, &mut work.lessons);
+        if !arrivals::have_vanished(&mut work.record, &work.seen, side) {
+            continue;
+        }
+        if arrivals::were_filled_unseen(&work.record, &work.seen, side) {
+            offer_stand_in(&mut work).await?;
+        } else {
+            arrivals::write_off_slots(&mut work.record, &work.seen, side, &mut work.lessons);
+        }
     }
     review::roles(&mut work.record, &work.seen);
     search::review(&mut work.record, &work.seen, &mut work.lessons);
@@ -104,6 +113,26 @@ pub async fn unclaimed(ports: Ports<'_>, group: &Group) -> Answer<Option<Vec<Ins
         group.live().map(|it| it.id.clone()).filter(|id| !claimed.contains(id.as_str())).collect();
     let instances = if ids.is_empty() { Vec::new() } else { ports.fleet.instances(&ids).await? };
     Ok((instances.len() == ids.len()).then_some(instances))
+}
+
+/// Opens the spot group's newest sound instance that no record holds to adoption by the next look.
+async fn offer_stand_in(work: &mut Work<'_>) -> Answer<()> {
+    let (ports, Some(group)) = (work.ports, work.seen.group(Side::Spot)) else { return Ok(()) };
+    let mut instances = ports.fleet.instances(&group.live().map(|it| it.id.clone()).collect::<Vec<_>>()).await?;
+    instances.sort_by_key(|instance| instance.launched_at);
+    for instance in instances.iter().rev().filter(|instance| instance.power == Power::On) {
+        let key = Key::claim(&group.name, &instance.id);
+        match table::get::<Claim>(ports.store, &key).await? {
+            Some(Read { value: Claim::Finished { handled: None, .. }, revision }) => {
+                ports.store.commit(&[Write::Delete(key, Condition::Is(revision))]).await?;
+            }
+            Some(_) => continue,
+            None => {}
+        }
+        work.record.spot.arrivals_since = instance.launched_at;
+        break;
+    }
+    Ok(())
 }
 
 async fn sights(work: &Work<'_>) -> BTreeMap<InstanceId, Sight> {

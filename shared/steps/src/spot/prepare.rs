@@ -136,7 +136,7 @@ async fn check_room(work: &mut Work<'_>, member: &Member, node: &Node) -> Answer
     Ok(match room.place(movers).and_then(|()| full(&room)) {
         Ok(()) => Verdict::Drain,
         Err(why) if !alone => Verdict::Queue(why),
-        Err(_) if returns::may_top_up(record, seen, member, made_up) => Verdict::TopUp,
+        Err(_) if returns::may_top_up(record, &records, seen, member, made_up) => Verdict::TopUp,
         Err(why) => Verdict::Block(why),
     })
 }

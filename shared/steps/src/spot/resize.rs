@@ -1,6 +1,6 @@
 //! How any change of a group's size is made: stored first, sent once, and then booked.
 
-use super::{advance::Acted, work::Work};
+use super::{advance::Acted, look, work::Work};
 use crate::{
     groups,
     ports::{Answer, PortError},
@@ -39,8 +39,19 @@ impl Turn {
             return Ok(Some(Self { side, group, lease: None }));
         }
         let lease = table::get_or_default::<Lease>(work.ports.store, &Key::lease(&group)).await?;
-        let open = lease.0.is_open_to(&work.record.id, work.ports.clock.now());
-        Ok(open.then_some(Self { side, group, lease: Some(lease) }))
+        if !lease.0.is_open_to(&work.record.id, work.ports.clock.now()) {
+            return Ok(None);
+        }
+        // Only while the size stands as its holder left it can anyone tell whether its call took effect.
+        if let Some(holder) = lease.0.holder.as_ref().filter(|holder| **holder != work.record.id)
+            && let Some(stored) = table::get::<Record>(work.ports.store, &Key::open(holder)).await?
+            && stored.value.pending.as_ref().is_some_and(|pending| matches!(pending.call, Call::SetDesired { .. }))
+            && stored.value.pending.as_ref().map(|pending| pending.side) == stored.value.side_of(&group)
+        {
+            look::look(work.ports, stored).await?.save().await?;
+            return Ok(None);
+        }
+        Ok(Some(Self { side, group, lease: Some(lease) }))
     }
 
     /// The desired capacity in the snapshot, if no change of ours can be missing from it.
@@ -185,11 +196,9 @@ pub async fn inquire(work: &mut Work<'_>) -> Answer<()> {
     let release = release(work, &name, None).await?;
     let happened = match call {
         Call::Launch { .. } => Some(call),
-        // Once another record has had the lease, the figure proves nothing. A slot booked in error is
-        // found out and written off, while a rise that is never booked would stay for good.
-        Call::SetDesired { from, slots, .. } => {
-            (slots > 0 && (release.is_none() || group.desired != from)).then_some(call)
-        }
+        // If someone else has set another figure, we can't tell. A slot booked in error is found out and
+        // written off, while a rise that is never booked would stay for good.
+        Call::SetDesired { from, slots, .. } => (slots > 0 && group.desired != from).then_some(call),
         Call::Terminate { instance, .. } if group.listed(&instance).is_some_and(|it| it.lifecycle.is_live()) => None,
         Call::Terminate { instance, decrement } => {
             let decrement = decrement && work.ports.fleet.shrank_for(&name, &instance, first_sent_at).await?;

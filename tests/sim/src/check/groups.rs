@@ -7,7 +7,7 @@ use bailiff_core::{
     fleet::LaunchRequest,
     ids::{GroupName, InstanceId, RecordId},
     limits::{DEADLINE_MARGIN, READ_LAG, STEP_TIMEOUT},
-    spot::record::{Call, Record, Side},
+    spot::record::{Call, Pending, Record, Side},
     store::{Body, CLOSED, Key, Write},
 };
 use bailiff_model::{Cloud, Event, Happening, TerminationCause};
@@ -63,19 +63,30 @@ impl World {
         }
     }
 
-    pub(crate) fn checked_resize<T>(&mut self, group: &str, desired: i32, known: &Knowledge, call: impl FnOnce(&mut Cloud) -> T) -> T {
+    pub(crate) fn checked_resize<T>(
+        &mut self,
+        group: &str,
+        desired: i32,
+        known: &Knowledge,
+        call: impl FnOnce(&mut Cloud) -> T,
+    ) -> T {
         if known.live_capacity.get(group).is_none_or(|live| desired < *live) {
-            self.violate(Promise::NamedVictim, format!("set {group} to {desired}, not at or above live capacity just read"));
+            self.violate(
+                Promise::NamedVictim,
+                format!("set {group} to {desired}, not at or above live capacity just read"),
+            );
         }
         let author = self.author(group, |call| matches!(call, Call::SetDesired { to, .. } if *to == desired));
-        if let Some(record) = &author {
-            *self.checker.unsent_raises.entry(record.clone()).or_default() -= 1;
-        }
         self.check_launch_allowed();
         self.entered(group, author, call)
     }
 
-    pub(crate) fn checked_termination<T>(&mut self, id: &str, known: &Knowledge, call: impl FnOnce(&mut Cloud) -> T) -> T {
+    pub(crate) fn checked_termination<T>(
+        &mut self,
+        id: &str,
+        known: &Knowledge,
+        call: impl FnOnce(&mut Cloud) -> T,
+    ) -> T {
         let Some(instance) = self.cloud.instance(id) else { return self.change_cloud(call) };
         let (group, off, warning) = (instance.group.clone(), instance.is_off(), instance.warning);
         if !off && !warning.is_some_and(|warning| self.now >= warning.deadline - DEADLINE_MARGIN) {
@@ -90,7 +101,8 @@ impl World {
                 self.check_voluntary(id, node.as_ref(), known);
             }
         }
-        let author = self.author(&group, |call| matches!(call, Call::Terminate { instance, .. } if instance.as_str() == id));
+        let author =
+            self.author(&group, |call| matches!(call, Call::Terminate { instance, .. } if instance.as_str() == id));
         self.entered(&group, author, call)
     }
 
@@ -113,24 +125,36 @@ impl World {
 
     /// However it was done, a group has grown by no more than one replacement for each instance lost.
     fn check_growth(&mut self, group: &str) {
-        let heaviest = self.cloud.groups().flat_map(|it| &it.spec.instance_types).map(|it| it.units()).max().unwrap_or(1);
+        let heaviest =
+            self.cloud.groups().flat_map(|it| &it.spec.instance_types).map(|it| it.units()).max().unwrap_or(1);
         let records = || self.open_records().chain(self.closed_records());
-        let extras: u32 = records().map(|record| record.search.top_ups + u32::from(record.node.is_none() && record.zone.is_none())).sum();
+        let extras: u32 = records()
+            .map(|record| record.search.top_ups + u32::from(record.node.is_none() && record.zone.is_none()))
+            .sum();
         let allowed = (self.checker.lost.len() as i32 + extras.cast_signed()) * (2 * heaviest.cast_signed() - 1);
         if !self.checker.meddled && self.checker.ours[group] > allowed {
-            self.violate(Promise::Once, format!("{group} has grown by {} for {allowed} lost", self.checker.ours[group]));
+            self.violate(
+                Promise::Once,
+                format!("{group} has grown by {} for {allowed} lost", self.checker.ours[group]),
+            );
         }
     }
 
     /// Whether the arithmetic of the books is exact: one instance is one unit, and a launch raises desired capacity.
     pub(super) fn is_exact(&self, group: &str) -> bool {
         let weighted = |it: &bailiff_model::Group| it.spec.instance_types.iter().any(|kind| kind.weight.is_some());
-        self.cloud.group(group).is_some_and(|it| !weighted(it)) && self.cloud.switches_of(group).launch_raises_desired
+        self.cloud.group(group).is_some_and(|it| !it.deleting && !weighted(it))
+            && self.cloud.switches_of(group).launch_raises_desired
     }
 
     pub(crate) fn check_happening(&mut self, happening: &Happening) {
         if let Event::Warned { instance, .. } | Event::Recommended { instance } = &happening.event {
             self.checker.lost.insert(instance.clone());
+        }
+        if let Event::Terminating { instance, cause: TerminationCause::HealthCheck } = &happening.event
+            && !self.open_records().any(|record| record.member(&InstanceId::new(instance)).is_some())
+        {
+            *self.checker.unrecorded_losses.entry(happening.group.clone()).or_default() += 1;
         }
         if let Event::Terminating { instance, cause: TerminationCause::ScaleIn } = &happening.event
             && !self.checker.meddled
@@ -144,16 +168,17 @@ impl World {
         let Write::Put(item, _) = write else { return };
         let Body::Record(record) = &item.body else { return };
         let old = self.open_records().find(|old| old.id == record.id);
-        let known = old.and_then(|old| old.pending.as_ref());
-        let raises = record.pending.as_ref().is_some_and(|it| matches!(it.call, Call::SetDesired { .. }) && known != Some(it));
         if old.is_some_and(|old| old.members.iter().any(|it| it.joined && record.member(&it.instance).is_none())) {
             self.checker.last_loss.insert(record.id.clone(), self.now);
         }
-        if raises {
-            *self.checker.unsent_raises.entry(record.id.clone()).or_default() += 1;
+        if let Some(Pending { side, call: Call::SetDesired { .. }, .. }) = &record.pending {
+            self.checker.set_desired.extend(record.book(*side).map(|book| (record.id.clone(), book.group.to_string())));
         }
         if item.expires_at.is_some() != (item.key.pk == CLOSED) {
-            self.violate(Promise::NeverForgotten, format!("record {} is open and expires, or closed and doesn't", record.id));
+            self.violate(
+                Promise::NeverForgotten,
+                format!("record {} is open and expires, or closed and doesn't", record.id),
+            );
         }
         if item.key.pk == CLOSED {
             self.check_books(record);
@@ -161,15 +186,18 @@ impl World {
     }
 
     fn check_books(&mut self, record: &Record) {
-        // A raise that may or may not have been sent is booked, and written off when no slot shows.
-        let certain = self.checker.unsent_raises.remove(&record.id).unwrap_or(0) == 0;
         for book in Side::BOTH.into_iter().filter_map(|side| record.book(side)) {
             let group = book.group.to_string();
             let real = self.checker.ledger.remove(&(record.id.clone(), group.clone())).unwrap_or(0);
-            // SetDesiredCapacity has no condition, so it overwrites what someone else did a moment before.
-            let overwrote = self.checker.meddled && self.changes.iter().any(|it| it.verb == "set desired" && it.subject == group);
-            if book.net != 0 || (certain && !overwrote && self.is_exact(&group) && real != book.ours()) {
-                self.violate(Promise::Conserved, format!("{} closed having changed {group} by {real}: {book:?}", record.id));
+            // SetDesiredCapacity has no condition and no token. Where others change the group too, it may
+            // overwrite their change, and theirs may pass for ours.
+            let blurred =
+                self.checker.meddled && self.checker.set_desired.contains(&(record.id.clone(), group.clone()));
+            if book.net != 0 || (!blurred && self.is_exact(&group) && real != book.ours()) {
+                self.violate(
+                    Promise::Conserved,
+                    format!("{} closed having changed {group} by {real}: {book:?}", record.id),
+                );
             }
         }
     }

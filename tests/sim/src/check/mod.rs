@@ -63,8 +63,10 @@ pub struct Checker {
     ledger: BTreeMap<(RecordId, String), i32>,
     /// The real sum of all our changes to each group.
     ours: BTreeMap<String, i32>,
-    /// Raises that each record has stored and that never reached the group.
-    unsent_raises: BTreeMap<RecordId, i32>,
+    /// The instances that each group replaced with no record knowing of them.
+    unrecorded_losses: BTreeMap<String, i32>,
+    /// The groups whose desired capacity each record has tried to set.
+    set_desired: BTreeSet<(RecordId, String)>,
     /// Which record each token belongs to.
     tokens: BTreeMap<String, RecordId>,
     /// When each record last dropped a member. A step that read it just before may still be acting on that.

@@ -19,7 +19,8 @@ impl World {
         if patch.unschedulable == Some(false) && self.checker.cordoned_by_others.contains(name) {
             self.violate(Promise::OursOnly, format!("uncordoned {name}, which someone else had cordoned"));
         }
-        if patch.annotations.get(SCALE_DOWN_DISABLED) == Some(&None) && self.checker.annotated_by_others.contains(name) {
+        if patch.annotations.get(SCALE_DOWN_DISABLED) == Some(&None) && self.checker.annotated_by_others.contains(name)
+        {
             self.violate(Promise::OursOnly, format!("took someone else's scale-down-disabled off {name}"));
         }
         let instance = self.cluster.nodes[name].instance.clone();
@@ -49,7 +50,10 @@ impl World {
 
     pub(super) fn check_voluntary(&mut self, instance: &str, node: Option<&NodeName>, known: &Knowledge) {
         if !known.read_brakes || !known.reached_cluster || node.is_some_and(|node| !known.pods_of.contains(node)) {
-            self.violate(Promise::FailClosed, format!("removed from {instance} without having read the cluster and the brakes"));
+            self.violate(
+                Promise::FailClosed,
+                format!("removed from {instance} without having read the cluster and the brakes"),
+            );
         }
         if self.pause_in_force().is_some() {
             self.violate(Promise::Brakes, format!("voluntary work on {instance} during a pause"));
@@ -64,20 +68,27 @@ impl World {
         let id = InstanceId::new(instance);
         let Some(record) = self.open_records().find(|record| record.member(&id).is_some()) else {
             let recently = |it: &&Record| it.member(&id).is_some();
-            let straggles = self.closed_records().filter(recently).any(|it| it.closed_at > Some(self.now - STEP_TIMEOUT));
+            let straggles =
+                self.closed_records().filter(recently).any(|it| it.closed_at > Some(self.now - STEP_TIMEOUT));
             if !straggles && self.cloud.instance(instance).is_some_and(|it| it.is_live()) {
                 self.violate(Promise::ReplaceFirst, format!("drained {instance}, which no record replaces"));
             }
             return;
         };
-        let carries_nothing = |it: &Member| (it.role == Role::Failed && !it.joined) || (it.role == Role::Surplus && record.spot.need == 0);
+        let carries_nothing = |it: &Member| {
+            (it.role == Role::Failed && !it.joined) || (it.role == Role::Surplus && record.spot.need == 0)
+        };
         let ready = |it: &Member| {
             let kubelet = self.cluster.kubelet_of(it.instance.as_str());
-            it.instance != id && kubelet.is_some_and(|kubelet| kubelet.ready_until.is_none_or(|at| at > self.now - STEP_TIMEOUT))
+            it.instance != id
+                && kubelet.is_some_and(|kubelet| kubelet.ready_until.is_none_or(|at| at > self.now - STEP_TIMEOUT))
         };
         let just_lost = self.checker.last_loss.get(&record.id).is_some_and(|at| *at > self.now - STEP_TIMEOUT);
         if !record.member(&id).is_some_and(carries_nothing) && !record.members.iter().any(ready) && !just_lost {
-            self.violate(Promise::ReplaceFirst, format!("drained {instance} while its record has no Ready replacement"));
+            self.violate(
+                Promise::ReplaceFirst,
+                format!("drained {instance} while its record has no Ready replacement"),
+            );
         }
     }
 }

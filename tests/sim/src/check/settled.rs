@@ -14,7 +14,10 @@ impl World {
     pub fn is_quiet(&self) -> bool {
         self.open_records().next().is_none()
             && self.executions.values().all(|execution| execution.ended.is_some())
-            && self.cloud.instances().all(|it| it.lifecycle.is_none() || (it.is_live() && it.warning.is_none() && !it.is_off()))
+            && self
+                .cloud
+                .instances()
+                .all(|it| it.lifecycle.is_none() || (it.is_live() && it.warning.is_none() && !it.is_off()))
     }
 
     pub fn check_settled(&mut self) {
@@ -23,7 +26,15 @@ impl World {
             found.push((Promise::NeverForgotten, format!("{} is still open: {}", record.id, record.status.reason)));
         }
         for (name, execution) in &self.executions {
-            let expected = ["Bailiff.MalformedEvent", "Bailiff.NeverRecorded", "Bailiff.Unavailable", "Runtime.ExitError", "Sandbox.Timedout"];
+            let expected = [
+                "Bailiff.MalformedEvent",
+                "Bailiff.NeverRecorded",
+                "Bailiff.Unavailable",
+                "Lambda.SdkClientException",
+                "Lambda.TooManyRequestsException",
+                "Runtime.ExitError",
+                "Sandbox.Timedout",
+            ];
             match &execution.ended {
                 None => found.push((Promise::NeverForgotten, format!("{name} is still running"))),
                 Some((_, Ending::Failed(error))) if !expected.contains(&error.as_str()) => {
@@ -33,12 +44,21 @@ impl World {
             }
         }
         for item in self.table.values() {
-            if matches!(&item.body, Body::Seat(_)) || matches!(&item.body, Body::Claim(it) if matches!(**it, Claim::Held { .. })) {
+            if matches!(&item.body, Body::Seat(_))
+                || matches!(&item.body, Body::Claim(it) if matches!(**it, Claim::Held { .. }))
+            {
                 found.push((Promise::NeverForgotten, format!("{:?} was never given back", item.key)));
             }
         }
-        for kubelet in self.cluster.nodes.values().filter(|it| self.cloud.instance(&it.instance).is_some_and(|it| it.is_live() && !it.is_off())) {
-            if let Some(mark) = [DRAINING, CORDONED, SHIELDED].into_iter().find(|mark| kubelet.node.annotations.contains_key(*mark)) {
+        for kubelet in self
+            .cluster
+            .nodes
+            .values()
+            .filter(|it| self.cloud.instance(&it.instance).is_some_and(|it| it.is_live() && !it.is_off()))
+        {
+            if let Some(mark) =
+                [DRAINING, CORDONED, SHIELDED].into_iter().find(|mark| kubelet.node.annotations.contains_key(*mark))
+            {
                 found.push((Promise::NeverForgotten, format!("{} still carries {mark}", kubelet.node.name)));
             }
         }
@@ -53,9 +73,16 @@ impl World {
             let books = self.closed_records().filter_map(|record| record.book(record.side_of(&GroupName::new(group))?));
             let topped_up: i32 = books.map(|book| book.topped_up).sum();
             let grown = self.desired(group) - initial;
-            let weighted = self.cloud.group(group).is_some_and(|it| it.spec.instance_types.iter().any(|it| it.weight.is_some()));
+            let weighted =
+                self.cloud.group(group).is_some_and(|it| it.spec.instance_types.iter().any(|it| it.weight.is_some()));
             // A weighted group's overshoot may be entered by two records that saw it.
-            if grown > topped_up || grown < if weighted { 0 } else { topped_up } {
+            let least = if weighted { 0 } else { topped_up };
+            // A slot that no record knows of hides the excess by which we tell that a launch raised nothing,
+            // or that an instance weighs more than our slot.
+            let raises = self.cloud.switches_of(group).launch_raises_desired;
+            let mistaken =
+                self.checker.unrecorded_losses.get(group).filter(|_| !raises || weighted).copied().unwrap_or(0);
+            if grown > topped_up || grown < least - mistaken {
                 drift.push(format!("{group} ended {grown:+} from its start, with top-ups of {topped_up}"));
             }
         }

@@ -23,7 +23,11 @@ impl World {
         self.now - READ_LAG.mul_f64(self.rng.f64() * 0.99)
     }
 
-    fn newest_activity(&self, group: &GroupName, wanted: impl Fn(&model::Activity) -> bool) -> Option<&model::Activity> {
+    fn newest_activity(
+        &self,
+        group: &GroupName,
+        wanted: impl Fn(&model::Activity) -> bool,
+    ) -> Option<&model::Activity> {
         self.cloud.group(group.as_str())?.activities.iter().find(|activity| wanted(activity))
     }
 }
@@ -63,7 +67,12 @@ impl Fleet for Caller {
     async fn groups(&self, cluster: &ClusterName) -> Answer<Vec<Group>> {
         self.call(Service::AutoScaling, |world| {
             let (at, names) = (world.read_time(), world.views.names());
-            Ok(names.iter().filter_map(|name| world.views.at(name, at)).filter(|it| it.belongs_to(cluster)).cloned().collect())
+            Ok(names
+                .iter()
+                .filter_map(|name| world.views.at(name, at))
+                .filter(|it| it.belongs_to(cluster))
+                .cloned()
+                .collect())
         })
         .await
     }
@@ -71,7 +80,8 @@ impl Fleet for Caller {
     async fn last_failure(&self, group: &GroupName) -> Answer<Option<LaunchFailure>> {
         self.call(Service::AutoScaling, |world| {
             let failed = world.newest_activity(group, |activity| activity.status == ActivityStatus::Failed);
-            Ok(failed.map(|it| LaunchFailure { at: it.started_at, message: it.status_message.clone().unwrap_or_default() }))
+            Ok(failed
+                .map(|it| LaunchFailure { at: it.started_at, message: it.status_message.clone().unwrap_or_default() }))
         })
         .await
     }
@@ -98,7 +108,8 @@ impl Fleet for Caller {
 
     async fn interruptions(&self, groups: &[GroupName]) -> Answer<Vec<Interruption>> {
         let interruption = |it: &model::Instance| {
-            let taken = it.state_reason == Some(StateReason::SpotReclaim) && groups.contains(&GroupName::new(&it.group));
+            let taken =
+                it.state_reason == Some(StateReason::SpotReclaim) && groups.contains(&GroupName::new(&it.group));
             let marked_at = it.warning.filter(|_| !it.is_off()).map(|warning| warning.at);
             (taken || marked_at.is_some()).then(|| Interruption { instance: InstanceId::new(&it.id), marked_at })
         };
@@ -111,7 +122,8 @@ impl Fleet for Caller {
             world.record_change("launch", group, zone);
             let asked = model::LaunchRequest::new(group.as_str(), units.cast_unsigned(), zone.as_str(), token);
             let response = world.checked_launch(request, |cloud| cloud.launch_instances(&asked)).map_err(refused)?;
-            let launched = |it: model::Launched| Launched { id: InstanceId::new(it.id), instance_type: it.instance_type };
+            let launched =
+                |it: model::Launched| Launched { id: InstanceId::new(it.id), instance_type: it.instance_type };
             Ok(LaunchReply {
                 instances: response.instances.into_iter().map(launched).collect(),
                 errors: response.errors.iter().map(|error| format!("{}: {}", error.code, error.message)).collect(),

@@ -19,7 +19,8 @@ impl Nodes for Caller {
     }
 
     async fn list(&self) -> Answer<Vec<Node>> {
-        let nodes = self.call(Kubernetes, |world| Ok(world.cluster.nodes.values().map(|it| it.node.clone()).collect())).await?;
+        let nodes =
+            self.call(Kubernetes, |world| Ok(world.cluster.nodes.values().map(|it| it.node.clone()).collect())).await?;
         self.knowledge.borrow_mut().reached_cluster = true;
         Ok(nodes)
     }
@@ -59,7 +60,8 @@ impl Pods for Caller {
 
     /// A lost reply comes after the visitor has seen some of the pods, as a failed page would.
     async fn each(&self, visit: &mut dyn FnMut(Pod)) -> Answer<()> {
-        let first_page = self.call(Kubernetes, |world| Ok(world.cluster.pods.values().map(|it| it.pod.clone()).collect()));
+        let first_page =
+            self.call(Kubernetes, |world| Ok(world.cluster.pods.values().map(|it| it.pod.clone()).collect()));
         let mut pods: Vec<Pod> = first_page.await?;
         let rest = pods.split_off(pods.len() / 2);
         pods.into_iter().for_each(&mut *visit);

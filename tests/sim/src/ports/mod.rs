@@ -77,7 +77,12 @@ impl Caller {
         self.exchange(service, false, effect).await
     }
 
-    async fn exchange<T>(&self, service: Service, size_change: bool, effect: impl FnOnce(&mut World) -> Answer<T>) -> Answer<T> {
+    async fn exchange<T>(
+        &self,
+        service: Service,
+        size_change: bool,
+        effect: impl FnOnce(&mut World) -> Answer<T>,
+    ) -> Answer<T> {
         let latency = self.world.borrow_mut().latency(service, self.straggler);
         self.wait(latency).await;
         if self.has_crashed() {
