@@ -1,0 +1,213 @@
+//! Whether the pods of a leaving node have room elsewhere.
+
+use crate::objects::{NOW, labels, node, pod, resources, seeded};
+use bailiff_core::{
+    cluster::{Needs, Node, Pod, PodKind, Requirement, Taint, Term, Toleration},
+    drain::fit::{Mover, Room, make_up_for},
+    ids::NodeName,
+    reason::Reason,
+};
+use proptest::prelude::*;
+
+fn place(mut hosts: Vec<Node>, pods: Vec<Pod>, volumes: &[Vec<Term>]) -> Result<Room, String> {
+    hosts.push(node("leaving"));
+    let mut room = Room::new(hosts, [NodeName::new("leaving")].into());
+    pods.into_iter().for_each(|pod| room.count(pod));
+    let movers = room.take_movers().into_iter().map(|pod| Mover { pod, volumes: volumes.to_vec() }).collect();
+    match room.place(movers) {
+        Ok(()) => Ok(room),
+        Err(Reason::NoFit { detail, .. }) => Err(detail),
+        Err(other) => panic!("{other}"),
+    }
+}
+
+/// What stands in the way, or nothing.
+fn objection(hosts: Vec<Node>, pods: Vec<Pod>) -> String {
+    place(hosts, pods, &[]).err().unwrap_or_default()
+}
+
+fn needing(needs: Needs) -> Pod {
+    Pod { needs, ..pod("mover") }
+}
+
+fn asking(requests: &[(&str, i64)]) -> Pod {
+    needing(Needs { requests: resources(requests), ..Needs::default() })
+}
+
+fn cpu(amount: i64) -> Pod {
+    asking(&[("cpu", amount)])
+}
+
+fn on(host: &str, pod: Pod) -> Pod {
+    Pod { node: Some(NodeName::new(host)), ..pod }
+}
+
+fn requirement(key: &str, operator: &str, values: &[&str]) -> Requirement {
+    Requirement { key: key.into(), operator: operator.into(), values: values.iter().map(|it| (*it).into()).collect() }
+}
+
+#[test]
+fn pods_need_free_room_and_use_it_up() {
+    let cases = [
+        (vec![cpu(4000)], ""),
+        (vec![cpu(4001)], "1 short of cpu"),
+        (vec![cpu(2000), cpu(2000)], ""),
+        (vec![cpu(2000), cpu(2001)], "1 short of cpu"),
+        (vec![on("a", cpu(3000)), cpu(1001)], "1 short of cpu"),
+        (vec![on("a", Pod { kind: PodKind::DaemonSet, ..cpu(3000) }), cpu(1001)], "1 short of cpu"),
+        (vec![on("a", Pod { finished: true, ..cpu(3000) }), cpu(4000)], ""),
+        (vec![asking(&[("memory", 4001)])], "1 short of memory"),
+        (vec![asking(&[("nvidia.com/gpu", 1000)])], "1 short of nvidia.com/gpu"),
+        (vec![asking(&[("nvidia.com/gpu", 0)])], ""),
+        (vec![pod("tiny"); 110], ""),
+        (vec![pod("tiny"); 111], "1 short of pods"),
+    ];
+    for (at, (pods, expected)) in cases.into_iter().enumerate() {
+        assert_eq!(objection(vec![node("a")], pods), expected, "case {at}");
+    }
+}
+
+#[test]
+fn room_that_is_split_between_nodes_does_not_add_up() {
+    let pods = vec![on("a", cpu(2500)), on("b", cpu(2500)), cpu(2000)];
+    assert_eq!(objection(vec![node("a"), node("b")], pods), "2 short of cpu");
+}
+
+#[test]
+fn pods_that_will_not_move_need_no_room() {
+    let stayers = vec![
+        Pod { kind: PodKind::DaemonSet, ..cpu(1) },
+        Pod { kind: PodKind::Mirror, ..cpu(1) },
+        Pod { finished: true, ..cpu(1) },
+        Pod { deleted_by: Some(NOW), ..cpu(1) },
+    ];
+    assert_eq!(objection(Vec::new(), stayers), "");
+}
+
+#[test]
+fn a_cordoned_or_unready_node_is_no_room() {
+    let hosts = vec![Node { unschedulable: true, ..node("a") }, Node { ready_since: None, ..node("b") }];
+    assert_eq!(objection(hosts, vec![cpu(1)]), "there is none");
+}
+
+#[test]
+fn a_taint_needs_a_toleration_that_matches_it() {
+    let cases = [
+        ("PreferNoSchedule", None, true),
+        ("NoSchedule", None, false),
+        ("NoExecute", None, false),
+        ("NoSchedule", Some(["team", "Equal", "a", "NoSchedule"]), true),
+        ("NoSchedule", Some(["team", "", "a", ""]), true),
+        ("NoSchedule", Some(["team", "Exists", "", ""]), true),
+        ("NoSchedule", Some(["", "Exists", "", ""]), true),
+        ("NoSchedule", Some(["team", "Equal", "b", "NoSchedule"]), false),
+        ("NoSchedule", Some(["team", "Equal", "a", "NoExecute"]), false),
+        ("NoSchedule", Some(["other", "Exists", "", ""]), false),
+    ];
+    for (effect, toleration, fits) in cases {
+        let host =
+            Node { taints: vec![Taint { key: "team".into(), value: "a".into(), effect: effect.into() }], ..node("a") };
+        let parse = |[key, operator, value, effect]: [String; 4]| Toleration { key, operator, value, effect };
+        let tolerations = toleration.iter().map(|it| parse(it.map(String::from))).collect();
+        let mover = needing(Needs { tolerations, ..Needs::default() });
+        assert_eq!(objection(vec![host], vec![mover]).is_empty(), fits, "{effect}, {toleration:?}");
+    }
+}
+
+fn labelled() -> Vec<Node> {
+    vec![Node { labels: labels(&[("zone", "a"), ("cores", "4")]), ..node("host") }]
+}
+
+#[test]
+fn every_key_of_a_selector_has_to_match() {
+    for (selector, fits) in
+        [(&[("zone", "a")][..], true), (&[("zone", "b")], false), (&[("zone", "a"), ("gpu", "yes")], false)]
+    {
+        let mover = needing(Needs { node_selector: labels(selector), ..Needs::default() });
+        assert_eq!(objection(labelled(), vec![mover]).is_empty(), fits, "{selector:?}");
+    }
+}
+
+#[test]
+fn the_affinity_of_a_pod_or_its_volume_needs_one_term_whose_requirements_all_hold() {
+    let (yes, no) = (requirement("zone", "In", &["b", "a"]), requirement("zone", "In", &["b"]));
+    let one = |key, operator, values| vec![vec![requirement(key, operator, values)]];
+    let cases = [
+        (vec![], true),
+        (vec![vec![]], false),
+        (vec![vec![no.clone()], vec![yes.clone()]], true),
+        (vec![vec![no, yes]], false),
+        (one("zone", "NotIn", &["a"]), false),
+        (one("gpu", "NotIn", &["a"]), true),
+        (one("zone", "Exists", &[]), true),
+        (one("zone", "DoesNotExist", &[]), false),
+        (one("cores", "Gt", &["3"]), true),
+        (one("cores", "Gt", &["4"]), false),
+        (one("cores", "Lt", &["10"]), true),
+        (one("zone", "Lt", &["10"]), false),
+        (one("metadata.name", "In", &["host"]), true),
+        (one("zone", "Resembles", &["a"]), false),
+    ];
+    for (terms, fits) in cases {
+        let mover = needing(Needs { affinity: terms.clone(), ..Needs::default() });
+        assert_eq!(objection(labelled(), vec![mover]).is_empty(), fits, "{terms:?}");
+        let for_volume = place(labelled(), vec![cpu(1)], std::slice::from_ref(&terms)).err();
+        assert_eq!(for_volume.as_deref(), (!fits).then_some("1 out of reach of its volumes"), "{terms:?}");
+    }
+}
+
+#[test]
+fn utilisation_counts_the_pods_that_stay_that_move_and_that_are_pending() {
+    let over = |resource: &str, percent| Err(Reason::TooFull { resource: resource.into(), percent, limit: 75 });
+    let cases = [
+        (vec![on("a", cpu(2000)), cpu(1000)], Ok(())),
+        (vec![on("a", cpu(2000)), cpu(1001)], over("cpu", 76)),
+        (vec![Pod { node: None, ..cpu(3000) }, cpu(1000)], over("cpu", 100)),
+        (vec![asking(&[("memory", 3200)])], over("memory", 80)),
+    ];
+    for (pods, expected) in cases {
+        assert_eq!(place(vec![node("a")], pods, &[]).unwrap().check_utilization(75), expected);
+    }
+}
+
+#[test]
+fn nodes_make_up_for_a_lost_one_if_they_come_within_a_twentieth_of_it() {
+    let nodes = [node("a"), node("b")];
+    for (cpu, memory, enough) in [(8000, 8000, true), (8400, 100, true), (8500, 100, false), (100, 8500, false)] {
+        assert_eq!(make_up_for(nodes.iter(), &resources(&[("cpu", cpu), ("memory", memory)])), enough);
+    }
+}
+
+type Size = (i64, i64);
+
+/// Tries every assignment of the movers to the free room.
+fn can_be_packed(free: &mut [Size], movers: &[Size]) -> bool {
+    let Some((&(cpu, memory), rest)) = movers.split_first() else { return true };
+    (0..free.len()).any(|at| {
+        let before = free[at];
+        free[at] = (before.0 - cpu, before.1 - memory);
+        let packed = free[at].0 >= 0 && free[at].1 >= 0 && can_be_packed(free, rest);
+        free[at] = before;
+        packed
+    })
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn a_yes_is_always_right_and_a_no_is_right_for_a_single_pod(
+        used in prop::collection::vec((0..4000i64, 0..4000i64), 1..4),
+        movers in prop::collection::vec((1..2500i64, 1..2500i64), 1..6),
+    ) {
+        let sized = |&(cpu, memory): &Size| asking(&[("cpu", cpu), ("memory", memory)]);
+        let hosts = (0..used.len()).map(|at| node(&at.to_string())).collect();
+        let stayers = used.iter().enumerate().map(|(at, size)| on(&at.to_string(), sized(size)));
+        let fits = objection(hosts, stayers.chain(movers.iter().map(sized)).collect()).is_empty();
+
+        let mut free: Vec<Size> = used.iter().map(|(cpu, memory)| (4000 - cpu, 4000 - memory)).collect();
+        let possible = can_be_packed(&mut free, &movers);
+        prop_assert!(possible || !fits);
+        prop_assert!(movers.len() > 1 || fits == possible);
+    }
+}

@@ -1,0 +1,8 @@
+//! Tables and seeded property tests of the decisions that need no simulated world.
+
+mod brakes;
+mod fit;
+mod holds;
+mod marks;
+mod objects;
+mod order;

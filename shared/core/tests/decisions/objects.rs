@@ -1,0 +1,62 @@
+//! Nodes, pods and times to decide about.
+
+use bailiff_core::{
+    cluster::{Labels, Needs, Node, Pod, PodKind, PodRef, Resources},
+    ids::{NodeName, PodUid},
+};
+use jiff::{SignedDuration, Timestamp};
+use proptest::test_runner::{Config, RngSeed};
+
+pub const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
+
+/// So many seconds from [`NOW`].
+pub fn at(seconds: i64) -> Timestamp {
+    NOW + SignedDuration::from_secs(seconds)
+}
+
+/// The same cases on every run.
+pub fn seeded() -> Config {
+    Config { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+pub fn labels(pairs: &[(&str, &str)]) -> Labels {
+    pairs.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect()
+}
+
+pub fn resources(pairs: &[(&str, i64)]) -> Resources {
+    pairs.iter().map(|(name, amount)| ((*name).into(), *amount)).collect()
+}
+
+/// Ready, with 4,000 of CPU and of memory and room for 110 pods.
+pub fn node(name: &str) -> Node {
+    Node {
+        name: NodeName::new(name),
+        uid: name.into(),
+        resource_version: "1".into(),
+        provider_id: String::new(),
+        ready_since: Some(at(-3600)),
+        unschedulable: false,
+        labels: Labels::new(),
+        annotations: Labels::new(),
+        taints: Vec::new(),
+        allocatable: resources(&[("cpu", 4000), ("memory", 4000), ("pods", 110_000)]),
+        attached_volumes: 0,
+    }
+}
+
+/// Running for ten minutes on the node `leaving`.
+pub fn pod(name: &str) -> Pod {
+    Pod {
+        id: PodRef { namespace: "default".into(), name: name.into(), uid: PodUid::new(name) },
+        node: Some(NodeName::new("leaving")),
+        kind: PodKind::Ordinary,
+        finished: false,
+        critical: false,
+        grace_seconds: 30,
+        started_at: Some(at(-600)),
+        deleted_by: None,
+        annotations: Labels::new(),
+        claims: Vec::new(),
+        needs: Needs::default(),
+    }
+}

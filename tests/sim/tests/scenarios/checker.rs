@@ -1,0 +1,173 @@
+//! The checker catches a breach of each promise, made here through the ports by a caller that obeys no rule.
+
+use crate::scene::{Scene, stubborn};
+use bailiff_core::{
+    cluster::{NodePatch, PodRef},
+    config::Mode,
+    fleet::LaunchRequest,
+    gate::{Gate, Permit, Urgency},
+    ids::{GroupName, InstanceId, Zone},
+    spot::outcome::Outcome,
+    store::Key,
+};
+use bailiff_model::{GroupSpec, Purchase};
+use bailiff_sim::{
+    SPOT, ZONES,
+    act::{Act, Target},
+    check::Promise,
+};
+use bailiff_steps::ports::Ports;
+
+fn permit<T>(subject: T) -> Permit<T> {
+    Gate { mode: Mode::Enforce, pause: None }.permit(Urgency::Forced, subject).unwrap()
+}
+
+impl Scene {
+    fn rogue(&self, deed: impl AsyncFnOnce(Ports<'_>)) {
+        self.block_on(deed(self.caller().ports()));
+    }
+
+    fn launch_in(&self, group: &str, token: &str) {
+        let request =
+            LaunchRequest { group: GroupName::new(group), zone: Zone::new(ZONES[0]), units: 1, token: token.into() };
+        self.rogue(async |ports| drop(ports.fleet.launch(&request).await.unwrap()));
+    }
+
+    fn pod_on_x(&self, workload: &str) -> PodRef {
+        let node = self.name(&self.x);
+        self.world().cluster.pods_on(&node).find(|pod| pod.id.name.starts_with(workload)).unwrap().id.clone()
+    }
+
+    fn set_cordon_of_x(&self, unschedulable: bool) {
+        let node = self.node(&self.x);
+        let patch = NodePatch {
+            resource_version: node.resource_version,
+            unschedulable: Some(unschedulable),
+            ..NodePatch::default()
+        };
+        self.rogue(async |ports| ports.nodes.patch(&node.name, &patch).await.unwrap());
+    }
+
+    #[track_caller]
+    fn expect_breach_of(&self, promise: Promise) {
+        let violations = std::mem::take(&mut self.world().checker.violations);
+        assert!(violations.iter().any(|it| it.promise == promise), "{violations:?}");
+    }
+}
+
+#[test]
+fn once_is_broken_by_a_second_replacement() {
+    let scene = Scene::new();
+    scene.recommend(&scene.x);
+    scene.until_we("launch");
+    scene.launch_in(SPOT, "second");
+    scene.expect_breach_of(Promise::Once);
+}
+
+#[test]
+fn conserved_is_broken_by_a_decrement_that_is_never_made_up() {
+    let scene = Scene::new();
+    scene.warn(&scene.x);
+    scene.expect_replacement();
+    scene.rogue(async |ports| ports.fleet.terminate(&permit(InstanceId::new(&scene.spot[1])), true).await.unwrap());
+    scene.settle();
+    scene.expect_breach_of(Promise::Conserved);
+}
+
+#[test]
+fn conserved_is_broken_by_closing_a_record_that_owes_a_group() {
+    let scene = Scene::new();
+    scene.fall_back();
+    let (record, now) = (scene.record(), scene.time());
+    let write = bailiff_core::store::Write::overwrite(Key::closed(&record.id, record.opened_at), record, now);
+    scene.rogue(async |ports| ports.store.commit(&[write.expiring(now)]).await.unwrap());
+    scene.expect_breach_of(Promise::Conserved);
+}
+
+#[test]
+fn named_victim_is_broken_by_lowering_desired_capacity_below_what_is_live() {
+    let scene = Scene::new();
+    scene.rogue(async |ports| {
+        ports.fleet.group(&GroupName::new(SPOT)).await.unwrap();
+        ports.fleet.set_desired(&GroupName::new(SPOT), 2).await.unwrap();
+    });
+    scene.expect_breach_of(Promise::NamedVictim);
+}
+
+#[test]
+fn named_victim_is_broken_by_terminating_a_node_that_has_pods() {
+    let scene = Scene::new();
+    scene.rogue(async |ports| ports.fleet.terminate(&permit(InstanceId::new(&scene.x)), false).await.unwrap());
+    scene.expect_breach_of(Promise::NamedVictim);
+}
+
+#[test]
+fn replace_first_is_broken_by_a_cordon_before_the_replacement_is_ready() {
+    let scene = Scene::new();
+    scene.recommend(&scene.x);
+    scene.until_outcome(Outcome::Joining);
+    scene.set_cordon_of_x(true);
+    scene.expect_breach_of(Promise::ReplaceFirst);
+}
+
+#[test]
+fn budgets_hold_is_broken_by_a_deletion_with_no_deadline() {
+    let scene = Scene::new();
+    scene.put_on(&scene.x, stubborn());
+    let pod = permit(scene.pod_on_x("stubborn"));
+    scene.rogue(async |ports| ports.pods.delete(&pod, 30).await.unwrap());
+    scene.expect_breach_of(Promise::BudgetsHold);
+}
+
+#[test]
+fn fail_closed_is_broken_by_an_eviction_that_follows_no_read() {
+    let scene = Scene::new();
+    let pod = permit(scene.pod_on_x("web"));
+    scene.rogue(async |ports| drop(ports.pods.evict(&pod, None).await.unwrap()));
+    scene.expect_breach_of(Promise::FailClosed);
+}
+
+#[test]
+fn ours_only_is_broken_by_resizing_a_group_without_our_tag() {
+    let scene = Scene::new();
+    scene.world().add_group(GroupSpec::new("theirs", Purchase::Spot));
+    scene.launch_in("theirs", "token");
+    scene.expect_breach_of(Promise::OursOnly);
+}
+
+#[test]
+fn ours_only_is_broken_by_undoing_a_cordon_that_someone_else_made() {
+    let scene = Scene::new();
+    scene.act(Act::Cordon(Target::Id(scene.x.clone())));
+    scene.set_cordon_of_x(false);
+    scene.expect_breach_of(Promise::OursOnly);
+}
+
+#[test]
+fn never_forgotten_is_broken_by_a_launch_that_was_not_recorded_first() {
+    let scene = Scene::new();
+    scene.launch_in(SPOT, "token");
+    scene.expect_breach_of(Promise::NeverForgotten);
+}
+
+#[test]
+fn never_forgotten_is_broken_by_a_record_that_is_open_at_the_end() {
+    let scene = Scene::new();
+    scene.fall_back();
+    scene.world().check_settled();
+    scene.expect_breach_of(Promise::NeverForgotten);
+}
+
+#[test]
+fn the_brakes_are_broken_by_a_launch_during_a_full_pause_and_by_a_cordon_while_observing() {
+    let scene = Scene::new();
+    scene.pause(true);
+    scene.wait(60);
+    scene.launch_in(SPOT, "token");
+    scene.expect_breach_of(Promise::Brakes);
+
+    let scene = Scene::new();
+    scene.world().checker.observing = true;
+    scene.set_cordon_of_x(true);
+    scene.expect_breach_of(Promise::Brakes);
+}

@@ -1,0 +1,21 @@
+//! Spot Guard's behaviour, one situation at a time, in the simulation.
+
+mod admission;
+mod books;
+mod brakes;
+mod checker;
+mod defects;
+mod draining;
+mod flapping;
+mod groups;
+mod histories;
+mod holds;
+mod launching;
+mod machines;
+mod recovery;
+mod returning;
+mod room;
+mod scene;
+mod sharing;
+mod shortfall;
+mod storms;
