@@ -172,6 +172,8 @@ pub enum Reason {
     GaveUp { node: String },
     #[error("someone else removed the on-demand node, so nothing takes its place")]
     FallbackRemoved,
+    #[error("spot is back, but {node} keeps running, because {group} is at its MinSize")]
+    FallbackKept { node: String, group: GroupName },
     #[error("{group} is gone or no longer ours; what is running stays")]
     GroupLost { group: GroupName },
     #[error("nothing is left to do")]

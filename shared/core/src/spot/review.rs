@@ -226,6 +226,10 @@ fn release_what_must_stay(record: &mut Record, seen: &Seen) {
         let overdue = member.drain.retry_at.is_some_and(|at| seen.now >= at)
             && matches!(member.drain.blocker, Some(Reason::AtMinSize { .. }));
         if not_ours || (at_min && overdue) {
+            if removal::is_return(member) {
+                let kept = Reason::FallbackKept { node: member.label(), group: book.group.clone() };
+                record.search.spot_failure = Some(kept);
+            }
             record.members[at].release();
             if let Some(book) = record.book_mut(side).filter(|_| !not_ours) {
                 // With weights, it is as likely that instances just don't add up to MinSize.

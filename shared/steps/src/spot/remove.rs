@@ -24,9 +24,9 @@ pub async fn remove(work: &mut Work<'_>, instance: &InstanceId) -> Answer<Acted>
     let Some(member) = work.record.member(instance).cloned() else { return Ok(Acted::Done) };
     let Some(turn) = Turn::ask(work, member.side).await? else { return Ok(resize::busy(work, member.side)) };
     let described = work.ports.fleet.instances(slice::from_ref(instance)).await?;
-    let Some(snapshot) = resize::reread(work, member.side, &turn.group).await? else { return Ok(Acted::Done) };
+    let Some(snapshot) = turn.read_for_removal(work, member.urgency()).await? else { return Ok(Acted::Done) };
 
-    // The plan came from a shared read. It has to hold for the fresh one too.
+    // The plan came from an older read. It has to hold for this one too.
     review::presence(&mut work.record, &work.seen, &described, &mut work.lessons);
     let action = plan::next(&work.record, &work.seen).action;
     if !matches!(action, Some(Action::Remove(id) | Action::ScaleDown(id)) if id == *instance) {

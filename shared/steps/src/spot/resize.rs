@@ -8,6 +8,7 @@ use crate::{
 };
 use bailiff_core::{
     fleet::Snapshot,
+    gate::Urgency,
     ids::GroupName,
     reason::Reason,
     spot::{
@@ -21,6 +22,9 @@ use bailiff_core::{
     store::{Key, Revision, Write},
 };
 use jiff::SignedDuration;
+
+/// Small beside the ten seconds by which any read may trail.
+const REMOVAL_READ_AGE: SignedDuration = SignedDuration::from_secs(2);
 
 /// A record's turn to change the size of a group.
 pub struct Turn {
@@ -52,6 +56,17 @@ impl Turn {
             return Ok(None);
         }
         Ok(Some(Self { side, group, lease: Some(lease) }))
+    }
+
+    /// Forced removals share a read, where there is no lease to vouch for. In a storm, one read each would
+    /// mostly be followed by a throttled termination, and would use up the calls that launches need.
+    pub async fn read_for_removal(&self, work: &mut Work<'_>, urgency: Urgency) -> Answer<Option<Snapshot>> {
+        if self.lease.is_some() || urgency == Urgency::Voluntary {
+            return reread(work, self.side, &self.group).await;
+        }
+        let snapshot = look::view(work.ports, &self.group, REMOVAL_READ_AGE).await?.snapshot;
+        work.seen.view_mut(self.side).snapshot.clone_from(&snapshot);
+        Ok(snapshot)
     }
 
     /// The desired capacity in the snapshot, if no change of ours can be missing from it.
