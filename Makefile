@@ -6,7 +6,7 @@ export BAILIFF_CACHE CARGO_TARGET_DIR
 STATE ?= .local
 SEEDS ?= 100000
 # Scenarios mostly wait, so many more than there are cores can run at once.
-WORKERS ?= 8
+WORKERS ?= 12
 
 SCRIPTS := exec python3 -m scripts
 BIN := $(BAILIFF_CACHE)/tools/python/bin
@@ -32,8 +32,8 @@ up: ## Start a local stack and write .local/env (STATE=folder for a second one)
 down: ## Stop it
 	@$(SCRIPTS) down --state "$(STATE)"
 
-soak: ## Run the long simulation (SEEDS=number of histories)
-	cargo run --locked --package bailiff-sim --bin soak -- "$(SEEDS)"
+soak: ## Run the long simulation (SEEDS=number of histories, or SEED=one to replay)
+	cargo run --locked --package bailiff-sim --profile soak --bin soak -- $(if $(SEED),--replay "$(SEED)","$(SEEDS)")
 
 lint: tools ## Run the formatters' checks and the linters
 	cargo fmt --all --check

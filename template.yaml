@@ -41,6 +41,11 @@ Parameters:
     AllowedPattern: "^(arn:[a-z-]+:sns:.+)?$"
     ConstraintDescription: must be empty, or the ARN of an SNS topic
     Default: ""
+  Schedules:
+    Type: String
+    Description: Leave this ENABLED. Without its schedule, the sweeper adopts no work whose execution has died.
+    AllowedValues: [ENABLED, DISABLED]
+    Default: ENABLED
 
 Rules:
   VpcSettingsComeTogether:
@@ -265,6 +270,136 @@ Resources:
       PrincipalArn: !GetAtt DrainRole.Arn
       KubernetesGroups: ["bailiff:drain"]
 
+  # The sweeper only reads, records and starts executions. It never calls the cluster, so it needs no VPC.
+
+  SweeperFunction:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+      BuildProperties:
+        Binary: sweeper
+    DependsOn: SweeperLogs
+    Properties:
+      CodeUri: functions
+      FunctionName: !Sub ${AWS::StackName}-sweeper
+      Description: Adopts work whose execution has died, and finds losses that no event told of.
+      Architectures: [!Ref Architecture]
+      Role: !GetAtt SweeperRole.Arn
+      Environment:
+        Variables:
+          BAILIFF_SELF_CHECK_ARN: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-self-check
+      # The next minute's pass is the retry.
+      EventInvokeConfig:
+        MaximumEventAgeInSeconds: 60
+        MaximumRetryAttempts: 0
+
+  SweeperLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-sweeper
+      RetentionInDays: !Ref LogRetentionDays
+
+  SweeperRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: lambda.amazonaws.com}
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: sweeper
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: ReadTheFleet
+                Effect: Allow
+                Action:
+                  - autoscaling:DescribeAutoScalingGroups
+                  - autoscaling:DescribeScalingActivities
+                  - ec2:DescribeInstances
+                  - ec2:DescribeSpotInstanceRequests
+                Resource: "*"
+              - Sid: KeepRecords
+                Effect: Allow
+                Action:
+                  - dynamodb:DeleteItem
+                  - dynamodb:GetItem
+                  - dynamodb:PutItem
+                  - dynamodb:Query
+                Resource: !GetAtt StateTable.Arn
+              - Sid: ReadConfiguration
+                Effect: Allow
+                Action: ssm:GetParameter
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/bailiff/${ClusterName}/config
+              - Sid: StartExecutions
+                Effect: Allow
+                Action: states:StartExecution
+                Resource:
+                  - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-spot-guard
+                  - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-self-check
+              - Sid: SeeWhichExecutionsDied
+                Effect: Allow
+                Action: states:DescribeExecution
+                Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:execution:${AWS::StackName}-spot-guard:*
+              - Sid: WriteLogs
+                Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt SweeperLogs.Arn
+
+  SweeperSchedule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Runs the sweeper.
+      ScheduleExpression: rate(1 minute)
+      State: !Ref Schedules
+      Targets:
+        - Id: sweeper
+          Arn: !GetAtt SweeperFunction.Arn
+          DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
+
+  SweeperPermission:
+    Type: AWS::Lambda::Permission
+    Properties:
+      FunctionName: !Ref SweeperFunction
+      Action: lambda:InvokeFunction
+      Principal: events.amazonaws.com
+      SourceArn: !GetAtt SweeperSchedule.Arn
+
+  # The sweeper starts this once an hour.
+  SelfCheck:
+    Type: AWS::Serverless::StateMachine
+    Properties:
+      Name: !Sub ${AWS::StackName}-self-check
+      DefinitionUri: statemachines/self-check.asl.json
+      DefinitionSubstitutions:
+        CapacityFunctionArn: !GetAtt CapacityFunction.Arn
+        DrainFunctionArn: !GetAtt DrainFunction.Arn
+        SweeperFunctionArn: !GetAtt SweeperFunction.Arn
+      Role: !GetAtt SelfCheckRole.Arn
+
+  SelfCheckRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: states.amazonaws.com}
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: check-functions
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: lambda:InvokeFunction
+                Resource:
+                  - !GetAtt CapacityFunction.Arn
+                  - !GetAtt DrainFunction.Arn
+                  - !GetAtt SweeperFunction.Arn
+
   # Lambda uses a function's role to attach it to the VPC. The function's own code gets none of this.
   VpcPolicy:
     Type: AWS::IAM::ManagedPolicy
@@ -384,6 +519,7 @@ Resources:
                 aws:SourceArn:
                   - !GetAtt SpotWarningRule.Arn
                   - !GetAtt RebalanceRule.Arn
+                  - !GetAtt SweeperSchedule.Arn
 
   # Alarms.
 
@@ -435,6 +571,86 @@ Resources:
       TreatMissingData: notBreaching
       AlarmActions: !If [WithAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
 
+  StuckRecordsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A replacement or a return is making no progress. `bailiff status` says what it waits for.
+      Namespace: Bailiff
+      MetricName: StuckRecords
+      Dimensions:
+        - {Name: Cluster, Value: !Ref ClusterName}
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [WithAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  LaunchesStoppedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A group's instances keep failing to join, so its launches have stopped. Mend the cause, then run `bailiff resume`.
+      Namespace: Bailiff
+      MetricName: LaunchesStopped
+      Dimensions:
+        - {Name: Cluster, Value: !Ref ClusterName}
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [WithAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  LongFallbackAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: An on-demand node has stood in for more than a day. `bailiff status` says why.
+      Namespace: Bailiff
+      MetricName: OldestFallbackSeconds
+      Dimensions:
+        - {Name: Cluster, Value: !Ref ClusterName}
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 86400
+      TreatMissingData: notBreaching
+      AlarmActions: !If [WithAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  NoSweepsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: No sweep has succeeded for 10 minutes, so work whose execution dies is not adopted. See the sweeper's log.
+      Namespace: Bailiff
+      MetricName: Sweeps
+      Dimensions:
+        - {Name: Cluster, Value: !Ref ClusterName}
+      Statistic: Sum
+      Period: 600
+      EvaluationPeriods: 1
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+      AlarmActions: !If [WithAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  FailedSelfCheckAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A function can't reach a service that it needs. The self-check's execution names both.
+      Namespace: AWS/States
+      MetricName: ExecutionsFailed
+      Dimensions:
+        - {Name: StateMachineArn, Value: !Ref SelfCheck}
+      Statistic: Sum
+      Period: 3600
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [WithAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
 Outputs:
   ClusterName:
     Description: The cluster that this stack serves.
@@ -445,6 +661,9 @@ Outputs:
   SpotGuardArn:
     Description: The Spot Guard state machine.
     Value: !Ref SpotGuard
+  SelfCheckArn:
+    Description: The state machine that checks each function's access.
+    Value: !Ref SelfCheck
   CapacityRoleArn:
     Description: Without access entries, map this role to the Kubernetes group bailiff:capacity.
     Value: !GetAtt CapacityRole.Arn

@@ -81,8 +81,12 @@ def start_deploy(launcher: Launcher, ports: Ports, ministack: Program) -> Progra
         "--capabilities=CAPABILITY_IAM",
         "--no-confirm-changeset",
         "--no-progressbar",
+        "--parameter-overrides",
+        f"ClusterName={CLUSTER}",
         # MiniStack has no access entries. The test bed reads them from the template instead.
-        f"--parameter-overrides=ClusterName={CLUSTER} CreateAccessEntries=false",
+        "CreateAccessEntries=false",
+        # `testbed tick` fires them.
+        "Schedules=DISABLED",
     ]
     settings = {"SAM_CLI_TELEMETRY": "0", "SAM_CLI_POLL_DELAY": "0.5"}
     return replace(launcher, env={**launcher.env, **settings}).start("sam-deploy", command)

@@ -36,12 +36,14 @@ class Execution:
             self.stack.aws("stepfunctions").describe_execution(executionArn=self.arn)["status"]
         )
 
-    def steps(self) -> list[Step]:
-        """The Tasks that have finished and the Waits that have begun, in order."""
-        history = self.stack.pages(
+    def history(self) -> list[Json]:
+        return self.stack.pages(
             "stepfunctions", "get_execution_history", "events", executionArn=self.arn
         )
-        return [self._step(event) for event in history if event["type"] in TELLING]
+
+    def steps(self) -> list[Step]:
+        """The Tasks that have finished and the Waits that have begun, in order."""
+        return [self._step(event) for event in self.history() if event["type"] in TELLING]
 
     def _step(self, event: Json) -> Step:
         key, field = TELLING[event["type"]]
@@ -57,11 +59,12 @@ def started_by(stack: Connection, delivery: Json) -> list[Execution]:
     return [Execution(stack, target["execution"]) for target in delivery["started"]]
 
 
-def named_after(stack: Connection, instance: str) -> list[Execution]:
-    """The executions that the steps started for an instance."""
+def named_after(stack: Connection, *instances: str) -> list[Execution]:
+    """The executions that the steps started for these instances."""
     machine = stack.outputs["SpotGuardArn"]
     listed = stack.pages("stepfunctions", "list_executions", "executions", stateMachineArn=machine)
-    return [Execution(stack, each["executionArn"]) for each in listed if instance in each["name"]]
+    named = (each for each in listed if each["name"].startswith(instances))
+    return [Execution(stack, each["executionArn"]) for each in named]
 
 
 def story(executions: list[Execution]) -> list[Step]:

@@ -2,6 +2,7 @@
 
 import fcntl
 from collections.abc import Iterator
+from itertools import zip_longest
 
 import pytest
 
@@ -11,12 +12,20 @@ from scripts.progress import StackError
 
 pytest.register_assert_rewrite("scenario")
 
-from scenario import Scenario  # noqa: E402
+from scenario import SIZE, Scenario  # noqa: E402
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    # Last, so that the others aren't held up.
-    items.sort(key=lambda item: item.get_closest_marker("alone") is not None)
+    """Lengthy tests first, and those that run alone last.
+
+    A worker is dealt two tests to begin with, so each lengthy one is paired with another kind.
+    """
+    lengthy = [item for item in items if item.get_closest_marker("lengthy")]
+    alone = [item for item in items if item.get_closest_marker("alone")]
+    rest = [item for item in items if item not in lengthy + alone]
+    rest.sort(key=lambda item: item.path.name != "test_template.py")
+    paired = [item for pair in zip_longest(lengthy, rest) for item in pair if item]
+    items[:] = paired + alone
 
 
 @pytest.fixture(scope="session")
@@ -36,8 +45,9 @@ def stack(connection: Connection, request: pytest.FixtureRequest) -> Iterator[Co
 
 
 @pytest.fixture
-def scenario(stack: Connection) -> Iterator[Scenario]:
-    scenario = Scenario(stack)
+def scenario(stack: Connection, request: pytest.FixtureRequest) -> Iterator[Scenario]:
+    """Its parameter, if it has one, is the size of the spot group."""
+    scenario = Scenario(stack, getattr(request, "param", SIZE))
     try:
         scenario.create()
         yield scenario

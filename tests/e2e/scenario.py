@@ -1,8 +1,9 @@
 """A pair of groups and a workload that one test has to itself."""
 
 import secrets
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 
+import settings
 import trails
 import workloads
 from scripts.environment import CLUSTER, REGION
@@ -15,43 +16,50 @@ from waiting import eventually
 
 EVENTS = ROOT / "tests" / "events"
 SIZE = 2
-REPLICAS = 2 * SIZE
+PODS_PER_NODE = 2
+# As in shared/core/src/limits.rs.
+READ_LAG = timedelta(seconds=10)
 ZONES = [f"{REGION}{letter}" for letter in "abc"]
 
 
 class Scenario:
     """`doomed` is the spot node that events are about."""
 
-    def __init__(self, stack: Connection) -> None:
+    def __init__(self, stack: Connection, size: int) -> None:
         self.stack = stack
+        self.size = size
         self.began = datetime.now(timezone.utc)
         self.name = f"e2e-{secrets.token_hex(4)}"
         self.spot, self.on_demand = f"{self.name}-spot", f"{self.name}-on-demand"
         self.groups = [self.spot, self.on_demand]
         self.delivered: list[Execution] = []
+        self.stopped: list[Execution] = []
+        self.first_nodes: list[fleet.Node] = []
         self._created: list[str] = []
+        self._configured = False
 
     # Setting up and clearing away.
 
     def create(self) -> None:
         self._create_group(self.on_demand, 0, 100, {})
-        self._create_group(self.spot, SIZE, 0, {"bailiff/fallback-group": self.on_demand})
-        eventually("the nodes", lambda: sum(node.ready for node in self.nodes()) == SIZE)
+        self._create_group(self.spot, self.size, 0, {"bailiff/fallback-group": self.on_demand})
+        eventually("the nodes", lambda: sum(node.ready for node in self.nodes()) == self.size)
         self.stack.apply(
-            workloads.namespace(self.name), workloads.web(self.name, self.groups, REPLICAS)
+            workloads.namespace(self.name),
+            workloads.web(self.name, self.groups, self.size * PODS_PER_NODE),
         )
         self.first_pods = self.wait_until_serving()
         self.first_nodes = self.nodes()
         self.doomed = self.first_nodes[0]
         self.doomed_pods = {pod.name for pod in self.first_pods if pod.node == self.doomed.name}
-        assert len(self.doomed_pods) == REPLICAS // SIZE
+        assert len(self.doomed_pods) == PODS_PER_NODE
 
     def _create_group(self, name: str, size: int, on_demand: int, tags: dict[str, str]) -> None:
         self.stack.aws("autoscaling").create_auto_scaling_group(
             AutoScalingGroupName=name,
             MinSize=0,
             DesiredCapacity=size,
-            MaxSize=10,
+            MaxSize=3 * self.size,
             AvailabilityZones=ZONES,
             MixedInstancesPolicy={
                 "LaunchTemplate": {"LaunchTemplateSpecification": {"LaunchTemplateName": "nodes"}},
@@ -76,7 +84,9 @@ class Scenario:
     def destroy(self) -> None:
         for execution in self.executions():
             if execution.status() == "RUNNING":
-                self.stack.aws("stepfunctions").stop_execution(executionArn=execution.arn)
+                self.stop(execution)
+        if self._configured:
+            settings.set_for_group(self.stack, self.spot, {})
         for name in self._created:
             self.stack.aws("autoscaling").delete_auto_scaling_group(
                 AutoScalingGroupName=name, ForceDelete=True
@@ -98,6 +108,26 @@ class Scenario:
 
     def recommend(self, *flags: str) -> list[Execution]:
         return self.deliver("rebalance", self.doomed.instance, *flags)
+
+    def stop(self, execution: Execution) -> None:
+        self.stack.aws("stepfunctions").stop_execution(executionArn=execution.arn)
+        self.stopped.append(execution)
+
+    def configure(self, **keys: str) -> None:
+        """Replaces the spot group's own settings."""
+        self._configured = True
+        settings.set_for_group(self.stack, self.spot, keys)
+
+    def update_group(self, group: str, **changes: object) -> None:
+        self.stack.aws("autoscaling").update_auto_scaling_group(
+            AutoScalingGroupName=group, **changes
+        )
+
+    def turn_on_capacity_rebalancing(self) -> None:
+        self.update_group(self.spot, CapacityRebalance=True)
+        # An instance launched just before a notice is taken for the group's answer to it.
+        aged = max(self.registered_at(node) for node in self.first_nodes) + READ_LAG
+        eventually("the first instances to age", lambda: datetime.now(timezone.utc) > aged)
 
     def set_capacity(self, *, spot: bool, on_demand: bool = True) -> None:
         for market, group, on in (
@@ -176,9 +206,8 @@ class Scenario:
         return self.stack.objects("events", "--all-namespaces", selector)
 
     def executions(self) -> list[Execution]:
-        if not self.delivered:
-            return []
-        return self.delivered + executions.named_after(self.stack, self.doomed.instance)
+        first = (node.instance for node in self.first_nodes)
+        return self.delivered + executions.named_after(self.stack, *first)
 
     def story(self) -> list[Step]:
         return executions.story(self.executions())
@@ -202,7 +231,9 @@ class Scenario:
 
     # Waiting.
 
-    def wait_until_serving(self, app: str = "web", replicas: int = REPLICAS) -> list[fleet.Pod]:
+    def wait_until_serving(self, app: str = "web", replicas: int = 0) -> list[fleet.Pod]:
+        replicas = replicas or self.size * PODS_PER_NODE
+
         def serving() -> list[fleet.Pod] | None:
             pods = self.pods(app)
             return pods if [pod.serving for pod in pods] == [True] * replicas else None
@@ -231,11 +262,15 @@ class Scenario:
         eventually("the node to go", lambda: self.doomed.name not in {n.name for n in self.nodes()})
 
     def wait_until_ended(self) -> list[str]:
-        """Returns the status of each execution."""
-        eventually(
-            "the executions to end", lambda: all(e.status() != "RUNNING" for e in self.executions())
-        )
-        return [execution.status() for execution in self.executions()]
+        """Returns the status of each execution that the test didn't stop."""
+
+        def ended() -> list[str] | None:
+            known = self.executions()
+            statuses = [each.status() for each in known if each not in self.stopped]
+            # One may have started another just before it ended.
+            return statuses if "RUNNING" not in statuses and known == self.executions() else None
+
+        return eventually("the executions to end", ended)
 
     # Endings that many stories share.
 
@@ -244,9 +279,9 @@ class Scenario:
         assert set(self.wait_until_ended()) == {"SUCCEEDED"}
         assert self.open_records() == []
         (record,) = self.closed_records()
-        assert self.sizes() == (SIZE, 0)
+        assert self.sizes() == (self.size, 0)
 
-        eventually("the removed nodes to go", lambda: len(self.nodes()) == SIZE)
+        eventually("the removed nodes to go", lambda: len(self.nodes()) == self.size)
         (replacement,) = self.new_nodes()
         assert (replacement.group, replacement.ready) == (self.spot, True)
         assert set(self.nodes()) == {*self.first_nodes, replacement} - {self.doomed}
@@ -263,7 +298,7 @@ class Scenario:
         assert self.fleet_changes() == []
         assert self.cluster_changes() == []
         assert self.open_records() + self.closed_records() == []
-        assert self.sizes() == (SIZE, 0)
+        assert self.sizes() == (self.size, 0)
         assert self.pods() == self.first_pods
 
 

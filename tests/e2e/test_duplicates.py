@@ -11,7 +11,10 @@ def test_the_same_warning_three_times_gets_one_replacement(scenario: Scenario) -
     assert len(scenario.launched(scenario.spot)) == 1
     assert scenario.launched(scenario.on_demand) == []
     assert len(started) == 3
-    assert [execution.steps()[0].outcome for execution in started].count("duplicate") == 2
+    # Another test's sweep may get there first, and make all three duplicates.
+    claims = [step.outcome for step in scenario.story() if step.state == "ClaimInstance"]
+    assert claims.count("draining") == 1
+    assert claims.count("duplicate") >= 2
 
 
 def test_a_warning_after_a_recommendation_adds_a_deadline_and_no_second_replacement(

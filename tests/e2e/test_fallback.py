@@ -1,11 +1,14 @@
 """Spot is unavailable, and then comes back."""
 
+import json
 from datetime import timedelta
+from itertools import groupby
 
 import pytest
 
 import trails
 from scenario import SIZE, Scenario, in_order
+from scripts.paths import ROOT
 
 # As in examples/local.yaml.
 STABILITY_PERIOD = timedelta(seconds=5)
@@ -13,7 +16,9 @@ STABILITY_PERIOD = timedelta(seconds=5)
 NODE_CLOCK_STEP = timedelta(seconds=1)
 
 
-@pytest.mark.parametrize("launch_raises_desired", ["on", "off"])
+@pytest.mark.parametrize(
+    "launch_raises_desired", ["on", pytest.param("off", marks=pytest.mark.lengthy)]
+)
 def test_a_shortage_moves_the_pods_to_on_demand_and_back(
     scenario: Scenario, launch_raises_desired: str
 ) -> None:
@@ -72,3 +77,21 @@ def test_a_spot_instance_that_never_joins_is_given_up_for_on_demand(scenario: Sc
     assert record["fallback"]["why"]["code"] == "never-ready"
     assert stillborn in {call["parameters"].get("InstanceId") for call in scenario.fleet_changes()}
     assert in_order(scenario.states(), "WaitForNodeReady", "LaunchOnDemand", "ScaleDownOnDemand")
+
+
+def test_a_fallback_takes_the_same_path_here_as_in_the_simulation(scenario: Scenario) -> None:
+    scenario.set_capacity(spot=False)
+    (execution,) = scenario.recommend()
+    scenario.wait_until_doomed_is_gone()
+    scenario.wait_for_status("on-fallback")
+
+    scenario.set_capacity(spot=True)
+
+    scenario.assert_back_on_spot()
+    assert scenario.executions() == [execution]
+    # How often it polls and waits depends on timing.
+    kept = ("TaskStateEntered", "SucceedStateEntered")
+    entered = (event for event in execution.history() if event["type"] in kept)
+    names = (event["stateEnteredEventDetails"]["name"] for event in entered)
+    path = [name for name, _ in groupby(name for name in names if name != "CheckProgress")]
+    assert path == json.loads((ROOT / "tests" / "sim" / "fallback-path.json").read_text())

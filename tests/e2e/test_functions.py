@@ -19,6 +19,7 @@ from waiting import eventually
         ("capacity", "capacity-claim-instance", "already-gone"),
         ("drain", "self-check", "healthy"),
         ("drain", "drain-node", "deadline-reached"),
+        ("sweeper", "self-check", "healthy"),
     ],
 )
 def test_a_function_answers_its_sample(

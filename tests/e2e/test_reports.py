@@ -1,29 +1,8 @@
 """What an operator sees of a fallback: status, Events, logs and metrics."""
 
-import json
-
 import trails
 from scenario import Scenario
-from scripts.environment import CLUSTER
-from scripts.observe.connection import Json
 from waiting import eventually
-
-
-def logged(scenario: Scenario, function: str) -> list[Json]:
-    """Fails on a line that is not JSON."""
-    return [json.loads(line) for line in trails.log_lines(scenario.stack, function, scenario.began)]
-
-
-def metrics(lines: list[Json]) -> dict[str, float]:
-    """What CloudWatch would extract."""
-    found: dict[str, float] = {}
-    for line in (line for line in lines if "_aws" in line):
-        assert isinstance(line["_aws"]["Timestamp"], int)
-        for directive in line["_aws"]["CloudWatchMetrics"]:
-            assert (directive["Namespace"], directive["Dimensions"]) == ("Bailiff", [["Cluster"]])
-            assert line["Cluster"] == CLUSTER
-            found |= {metric["Name"]: line[metric["Name"]] for metric in directive["Metrics"]}
-    return found
 
 
 def test_a_fallback_is_reported_in_status_events_logs_and_metrics(scenario: Scenario) -> None:
@@ -53,7 +32,10 @@ def test_a_fallback_is_reported_in_status_events_logs_and_metrics(scenario: Scen
     assert any("spot interruption warning" in event["message"] for event in events)
     assert "Draining" in {event["reason"] for event in scenario.events(stand_in.name)}
 
-    capacity, drain = logged(scenario, "capacity"), logged(scenario, "drain")
+    capacity, drain = (
+        trails.logged(scenario.stack, function, scenario.began)
+        for function in ("capacity", "drain")
+    )
     assert "returned" in {line["outcome"] for line in capacity if line.get("subject") == instance}
     assert "drained" in {line["outcome"] for line in drain if line.get("subject") == instance}
-    assert {("Fallbacks", 1), ("Returns", 1)} <= metrics(capacity).items()
+    assert {("Fallbacks", 1), ("Returns", 1)} <= set(trails.metrics(capacity))

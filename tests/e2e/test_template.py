@@ -98,10 +98,25 @@ def test_every_task_outlasts_its_function_and_retries_lambdas_passing_errors(mac
 
 
 @pytest.mark.parametrize("rule", RULES)
-def test_a_rule_may_start_its_machine(rule: str) -> None:
+def test_a_rule_may_start_its_target(rule: str) -> None:
     for target in properties(rule)["Targets"]:
-        assert target["Arn"] in granted(target["RoleArn"], "states:StartExecution")
-        assert trusted(target["RoleArn"]) == ["events.amazonaws.com"]
+        if "RoleArn" in target:
+            assert target["Arn"] in granted(target["RoleArn"], "states:StartExecution")
+            assert trusted(target["RoleArn"]) == ["events.amazonaws.com"]
+        else:
+            assert {
+                "FunctionName": {"Ref": owner(target["Arn"])},
+                "Action": "lambda:InvokeFunction",
+                "Principal": "events.amazonaws.com",
+                "SourceArn": arn_of(rule),
+            } in [properties(name) for name in named("AWS::Lambda::Permission")]
+
+
+def test_the_sweeper_runs_each_minute_unless_it_is_turned_off() -> None:
+    schedule = properties("SweeperSchedule")
+
+    assert schedule["ScheduleExpression"] == "rate(1 minute)"
+    assert TEMPLATE["Parameters"][schedule["State"]["Ref"]]["Default"] == "ENABLED"
 
 
 @pytest.mark.parametrize("rule", RULES)
@@ -166,7 +181,8 @@ def test_every_name_includes_the_stacks_so_that_stacks_can_share_an_account() ->
         "RoleName",
         "TableName",
     )
-    names = [properties(name)[key] for name in RESOURCES for key in keys if key in properties(name)]
+    owners = [name for name in RESOURCES if name not in named("AWS::Lambda::Permission")]
+    names = [properties(name)[key] for name in owners for key in keys if key in properties(name)]
 
     assert names
     assert [name for name in names if "${AWS::StackName}" not in str(name)] == []

@@ -4,8 +4,10 @@ import json
 from dataclasses import dataclass
 from datetime import datetime
 
+from scripts.environment import CLUSTER
 from scripts.observe.connection import Connection, Json
 
+FUNCTIONS = ("capacity", "drain", "sweeper")
 PLATFORM_LINES = ("START RequestId", "END RequestId", "REPORT RequestId")
 
 
@@ -64,11 +66,28 @@ def log_lines(stack: Connection, function: str, since: datetime) -> list[str]:
     return [line for line in lines if line and not line.startswith(PLATFORM_LINES)]
 
 
+def logged(stack: Connection, function: str, since: datetime) -> list[Json]:
+    """Fails on a line that is not JSON."""
+    return [json.loads(line) for line in log_lines(stack, function, since)]
+
+
+def metrics(lines: list[Json]) -> list[tuple[str, float]]:
+    """What CloudWatch would extract, given that the alarms watch this namespace and dimension."""
+    found = []
+    for line in (line for line in lines if "_aws" in line):
+        assert isinstance(line["_aws"]["Timestamp"], int)
+        for directive in line["_aws"]["CloudWatchMetrics"]:
+            assert (directive["Namespace"], directive["Dimensions"]) == ("Bailiff", [["Cluster"]])
+            assert line["Cluster"] == CLUSTER
+            found += [(metric["Name"], line[metric["Name"]]) for metric in directive["Metrics"]]
+    return found
+
+
 def refusals(stack: Connection, since: datetime) -> list[object]:
     """What IAM or RBAC has refused a function. MiniStack's refusals show only in logs."""
     calls = (call for call in fleet_calls(stack) if timestamp(call["time"]) >= since)
     requests = (each for each in kubernetes_requests(stack) if each.at >= since)
-    lines = log_lines(stack, "capacity", since) + log_lines(stack, "drain", since)
+    lines = (line for function in FUNCTIONS for line in log_lines(stack, function, since))
     return [
         *(call for call in calls if call["denied"]),
         *(each for each in requests if each.function and each.code == 403),

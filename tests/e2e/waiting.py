@@ -10,10 +10,10 @@ T = TypeVar("T")
 PATIENCE_SECONDS = 150
 
 
-def eventually(what: str, look: Callable[[], T | None]) -> T:
+def eventually(what: str, look: Callable[[], T | None], pause: float = 1) -> T:
     """Returns the first truthy answer."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not (found := look()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(1)
+        time.sleep(pause)
     return found

@@ -66,3 +66,7 @@ def database(namespace: str, groups: list[str], zone: str) -> list[Json]:
         _object("v1", "PersistentVolumeClaim", namespace, "data", claim),
         _object("apps/v1", "Deployment", namespace, "database", pods),
     ]
+
+
+def small(namespace: str, app: str, groups: list[str]) -> Json:
+    return _object("apps/v1", "Deployment", namespace, app, _pods(app, groups, "10m", []))
