@@ -4,8 +4,8 @@ use crate::{ON_DEMAND, SPOT, Sim, agenda::Due, faults::Service, machines::Ending
 use bailiff_core::{
     drain::marks::SCALE_DOWN_DISABLED,
     gate::Pause,
-    ids::{ExecutionName, NodeName},
-    spot::record::{Member, Role},
+    ids::{ExecutionName, InstanceId, NodeName},
+    spot::record::{Member, Record, Role},
 };
 use bailiff_model::{Market, StateReason};
 use bailiff_steps::{operator, ports::Machine};
@@ -233,6 +233,9 @@ impl World {
             Act::ScaleDown => {
                 let (id, _) =
                     self.pick_node(&Target::AnyOf(ON_DEMAND)).filter(|(_, node)| !self.is_scale_down_disabled(node))?;
+                let removing = |it: &&Record| it.pending.is_some() && it.member(&InstanceId::new(&id)).is_some();
+                let record = self.open_records().find(removing).map(|record| (record.id.clone(), ON_DEMAND.to_owned()));
+                self.checker.blurred.extend(record);
                 (
                     "on-demand node removed by others",
                     self.change_cloud(|cloud| cloud.terminate_in_group(&id, true)).map(drop),

@@ -4,7 +4,7 @@ use super::{
     books::Book,
     event::Notice,
     outcome::Outcome,
-    record::{Drain, Member, Owner, Pin, Record, Role, Search, Side, Status},
+    record::{Drain, Member, Owner, Pin, Presence, Record, Role, Search, Side, Status},
 };
 use crate::{
     cluster::{Node, Resources},
@@ -32,6 +32,7 @@ impl Record {
             spot_desired_before: snapshot.group.desired,
             on_demand: None,
             members: Vec::new(),
+            released: Vec::new(),
             pending: None,
             search: Search::default(),
             fallback: None,
@@ -59,6 +60,12 @@ impl Record {
         member.unready_since = None;
         record.members.push(member);
         record
+    }
+
+    /// Another record has made up for the instance already, whatever a stale read of its group says.
+    pub fn forgo_capacity(&mut self) {
+        (self.spot.base, self.spot.need) = (0, 0);
+        self.members.iter_mut().for_each(|member| member.presence = Presence::Out);
     }
 
     /// Notes the lost instance's Node.

@@ -69,6 +69,7 @@ pub fn adopt(record: &mut Record, seen: &Seen, side: Side, mut unclaimed: Vec<In
         record.members.push(member);
         if let Some(book) = record.book_mut(side) {
             book.enter(overshoot, seen.now);
+            book.launch_taken = false;
         }
         if side == Side::Spot {
             lessons.push((side, Lesson::SpotLaunched(instance.zone)));
@@ -119,9 +120,11 @@ pub fn have_vanished(record: &mut Record, seen: &Seen, side: Side) -> bool {
 
 /// Whether a vanished slot was filled rather than cancelled. Capacity Rebalancing launches on notices that
 /// may never reach us, so its replacement can be older than the record. Nobody has lowered the group then.
+/// And a launch of ours can get a notice, and a record of its own, before we learn its id.
 pub fn were_filled_unseen(record: &Record, seen: &Seen, side: Side) -> bool {
     let whole = |group: &Group| group.desired >= record.spot_desired_before + record.spot.net;
-    seen.rebalances(side) && seen.group(side).is_some_and(whole)
+    let taken = record.book(side).is_some_and(|book| book.launch_taken);
+    (taken && side == Side::Spot) || (seen.rebalances(side) && seen.group(side).is_some_and(whole))
 }
 
 /// Takes slots that someone else has cancelled off the record.

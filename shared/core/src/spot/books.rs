@@ -26,6 +26,8 @@ pub struct Book {
     pub arrivals_since: Timestamp,
     /// When our own last change was booked.
     pub changed_at: Timestamp,
+    /// A launch of ours turned out to be held by another record, so a slot that vanishes was no cancellation.
+    pub launch_taken: bool,
     /// The first read that showed no slot where we count one.
     pub doubted_since: Option<Timestamp>,
 }
@@ -41,6 +43,7 @@ impl Book {
             overridden: 0,
             arrivals_since: read_at - READ_LAG,
             changed_at: read_at,
+            launch_taken: false,
             doubted_since: None,
         }
     }

@@ -2,7 +2,7 @@
 
 use super::{
     memory::Lesson,
-    record::{Call, Member, Pending, Record, Side},
+    record::{Call, Member, Pending, Record, Role, Side},
     review::Lessons,
     search,
     seen::Seen,
@@ -49,6 +49,20 @@ pub fn raise(group: &Group, slots: i32) -> Option<Call> {
     (group.shortfall() >= 0 || overshoot_is_normal).then_some(Call::SetDesired { from: group.desired, to, slots })
 }
 
+/// Desired capacity can't be raised over our unverified launches, so they were never paid for. They are
+/// taken off the books and removed before the group picks victims of its own.
+pub fn over_max(record: &mut Record, seen: &Seen, side: Side, why: Reason, lessons: &mut Lessons) {
+    let mut units = 0;
+    for member in record.members.iter_mut().filter(|member| member.side == side && member.unverified) {
+        (member.unverified, member.role) = (false, Role::Failed);
+        units += member.weight;
+    }
+    if let Some(book) = record.book_mut(side) {
+        book.enter(-units, seen.now);
+    }
+    search::fail(record, seen, side, why, lessons);
+}
+
 /// Books the pending call as done. For a launch whose reply is lost for good, that opens a slot: the
 /// instance is adopted if it exists, and the slot is written off if it doesn't.
 pub fn took_effect(record: &mut Record, seen: &Seen) {
@@ -83,6 +97,7 @@ pub fn launched(record: &mut Record, seen: &Seen, reply: &LaunchReply, claimed: 
         let weight = seen.group(side).map_or(1, |group| group.weight_of(&instance.instance_type));
         if let Some(book) = record.book_mut(side) {
             book.enter(weight, seen.now);
+            book.launch_taken |= claimed.contains(&instance.id);
         }
         if !claimed.contains(&instance.id) {
             let member = Member::new(instance.id.clone(), side, zone.clone(), weight, seen.now);

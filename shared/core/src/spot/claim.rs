@@ -81,7 +81,8 @@ pub fn writes(before: Before<'_>, after: &Record, now: Timestamp) -> (Vec<Write>
     }
     if let Some(old) = old {
         for member in old.members.iter().filter(|member| after.member(&member.instance).is_none()) {
-            let write = |key| Write::overwrite(key, finished(member, true), now).expiring(now + CLAIM_LIFE);
+            let claim = finished(member, !after.released.contains(&member.instance));
+            let write = |key| Write::overwrite(key, claim, now).expiring(now + CLAIM_LIFE);
             writes.extend(claim_key(old, member).map(write));
         }
     }

@@ -30,7 +30,9 @@ pub fn ending(record: &Record, seen: &Seen) -> Option<(Outcome, Reason)> {
         return None;
     }
     Some(match (record.members.first(), &record.search.spot_failure) {
-        (_, Some(why @ (Reason::FallbackRemoved | Reason::FallbackKept { .. } | Reason::GroupLost { .. }))) => (Outcome::Closed, why.clone()),
+        (_, Some(why @ (Reason::FallbackRemoved | Reason::FallbackKept { .. } | Reason::GroupLost { .. }))) => {
+            (Outcome::Closed, why.clone())
+        }
         (None, _) => (Outcome::Closed, Reason::NothingLeft),
         (Some(member), _) if member.notice.is_some() => (Outcome::Closed, Reason::GaveUp { node: member.label() }),
         (Some(member), _) if record.fallback.is_some() => {

@@ -33,6 +33,8 @@ pub struct Record {
     pub on_demand: Option<Book>,
     /// Every instance that this record answers for. Each has a claim that points here.
     pub members: Vec<Member>,
+    /// Former members that we left running.
+    pub released: Vec<InstanceId>,
     /// The size change under way. There is never more than one.
     pub pending: Option<Pending>,
     pub search: Search,

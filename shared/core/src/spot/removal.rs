@@ -22,7 +22,8 @@ pub fn is_return(member: &Member) -> bool {
 pub fn decrements(record: &Record, group: &Group, member: &Member) -> bool {
     let raised = record.book(member.side).is_some_and(|book| book.net > 0);
     let moved = member.side == Side::Spot && record.kept(Side::OnDemand).next().is_some();
-    (raised || moved) && group.desired - member.weight >= group.min
+    let paid_for = record.slots(member.side) >= 0 || group.capacity_rebalance || group.is_weighted();
+    (raised || moved) && paid_for && group.desired - member.weight >= group.min
 }
 
 /// Whether a healthy member is due to go, but its group would only launch another.

@@ -66,7 +66,7 @@ fn update_presence(member: &mut Member, seen: &Seen, description: Option<&Instan
             member.presence = Presence::Out;
             (member.cordoned, member.shielded) = (false, false);
         }
-        Some(Lifecycle::Aside) => member.presence = Presence::Out,
+        Some(Lifecycle::Aside) => member.release(),
         None if snapshot.read_at >= member.claimed_at + READ_LAG => member.presence = Presence::Out,
         None => {}
     }
@@ -139,7 +139,7 @@ pub fn health(record: &mut Record, seen: &Seen, lessons: &mut Lessons) {
                 }
             }
         }
-        if member.role == Role::Failed && !member.joined {
+        if member.role == Role::Failed && !member.joined && member.is_overdue(seen) {
             lessons.push((member.side, Lesson::NeverJoined(member.instance.clone())));
         }
     }
@@ -170,10 +170,12 @@ pub fn roles(record: &mut Record, seen: &Seen) {
 }
 
 pub fn forget_finished(record: &mut Record, now: Timestamp) {
-    record.members.retain(|member| {
-        let finished = member.presence == Presence::Out || member.role == Role::Released;
-        !finished || member.is_forced_draining(now) || member.cordoned || member.shielded
-    });
+    let finished = |member: &mut Member| {
+        let out = member.presence == Presence::Out || member.role == Role::Released;
+        out && !member.is_forced_draining(now) && !member.cordoned && !member.shielded
+    };
+    let released = record.members.extract_if(.., finished).filter(|member| member.role == Role::Released);
+    record.released.extend(released.map(|member| member.instance));
 }
 
 fn give_up_recommendations(record: &mut Record, seen: &Seen) {

@@ -25,7 +25,7 @@ use bailiff_core::{
         record::{Pin, Record},
         seen::Sight,
     },
-    store::{Key, Revision},
+    store::Key,
 };
 use jiff::SignedDuration;
 use serde_json::Value;
@@ -152,7 +152,7 @@ impl Admission<'_> {
             Some(Read { value: Claim::Finished { handled, .. }, .. }) if handled >= Some(self.notice.kind) => {
                 Ok(self.duplicate())
             }
-            claim => self.open(claim.map(|claim| claim.revision)).await,
+            claim => self.open(claim).await,
         }
     }
 
@@ -199,7 +199,9 @@ impl Admission<'_> {
         self.set_to_work(&record, news).await
     }
 
-    async fn open(&self, old_claim: Option<Revision>) -> Answer<Output> {
+    async fn open(&self, old_claim: Option<Read<Claim>>) -> Answer<Output> {
+        let accounted = matches!(old_claim, Some(Read { value: Claim::Finished { accounted: true, .. }, .. }));
+        let old_claim = old_claim.map(|claim| claim.revision);
         let (ports, id, group) = (self.ports, &self.instance.id, &self.snapshot.group);
         let sight = lookup::node(ports, id, &self.instance.node_names()).await;
         if let Some((outcome, reason)) = self.reason_to_leave_it(&sight).await? {
@@ -207,6 +209,9 @@ impl Admission<'_> {
         }
         let now = ports.clock.now();
         let mut record = Record::for_instance(self.instance, &self.notice, self.snapshot, now);
+        if accounted {
+            record.forgo_capacity();
+        }
         // An earlier record of this instance can outlive its claim.
         if old_claim.is_some() && ports.store.get(&Key::open(&record.id)).await?.is_some() {
             record.id = RecordId::new(format!("{id}-{}", now.as_second()));

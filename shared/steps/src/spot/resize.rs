@@ -184,6 +184,11 @@ pub async fn raise(work: &mut Work<'_>, side: Side, slots: i32) -> Answer<Acted>
         }
         return Ok(Acted::Held(reason));
     };
+    if slots == 0 && to > from.max(group.max) && !group.is_weighted() {
+        let why = Reason::AtMaxSize { group: turn.group, max: group.max };
+        calls::over_max(&mut work.record, &work.seen, side, why, &mut work.lessons);
+        return work.save().await.map(|()| Acted::Done);
+    }
     if slots == 0 && (to == from || to > group.max) {
         work.record.members.iter_mut().filter(|it| it.side == side).for_each(|it| it.unverified = false);
         return work.save().await.map(|()| Acted::Done);

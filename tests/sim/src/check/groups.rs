@@ -35,6 +35,7 @@ impl World {
         *self.checker.ours.entry(group.into()).or_default() += change;
         match author {
             Some(record) => *self.checker.ledger.entry((record, group.into())).or_default() += change,
+            None if self.cloud.group(group).is_none_or(|it| it.deleting) => {}
             None => self.violate(Promise::NeverForgotten, format!("changed {group} with no record of the call")),
         }
         if change > 0 {
@@ -172,7 +173,7 @@ impl World {
             self.checker.last_loss.insert(record.id.clone(), self.now);
         }
         if let Some(Pending { side, call: Call::SetDesired { .. }, .. }) = &record.pending {
-            self.checker.set_desired.extend(record.book(*side).map(|book| (record.id.clone(), book.group.to_string())));
+            self.checker.blurred.extend(record.book(*side).map(|book| (record.id.clone(), book.group.to_string())));
         }
         if item.expires_at.is_some() != (item.key.pk == CLOSED) {
             self.violate(
@@ -191,8 +192,7 @@ impl World {
             let real = self.checker.ledger.remove(&(record.id.clone(), group.clone())).unwrap_or(0);
             // SetDesiredCapacity has no condition and no token. Where others change the group too, it may
             // overwrite their change, and theirs may pass for ours.
-            let blurred =
-                self.checker.meddled && self.checker.set_desired.contains(&(record.id.clone(), group.clone()));
+            let blurred = self.checker.meddled && self.checker.blurred.contains(&(record.id.clone(), group.clone()));
             if book.net != 0 || (!blurred && self.is_exact(&group) && real != book.ours()) {
                 self.violate(
                     Promise::Conserved,

@@ -65,8 +65,8 @@ pub struct Checker {
     ours: BTreeMap<String, i32>,
     /// The instances that each group replaced with no record knowing of them.
     unrecorded_losses: BTreeMap<String, i32>,
-    /// The groups whose desired capacity each record has tried to set.
-    set_desired: BTreeSet<(RecordId, String)>,
+    /// The groups in which a record's own call can't be told from someone else's.
+    pub(crate) blurred: BTreeSet<(RecordId, String)>,
     /// Which record each token belongs to.
     tokens: BTreeMap<String, RecordId>,
     /// When each record last dropped a member. A step that read it just before may still be acting on that.
