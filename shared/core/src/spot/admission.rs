@@ -28,7 +28,7 @@ impl Record {
             allocatable: Resources::new(),
             zone: None,
             pin: Pin::Free,
-            spot: Book::new(snapshot.group.name.clone(), units, units, snapshot.read_at),
+            spot: Book::new(snapshot.group.name.clone(), units, units, now),
             spot_desired_before: snapshot.group.desired,
             on_demand: None,
             members: Vec::new(),
@@ -50,8 +50,7 @@ impl Record {
         record.zone = Some(instance.zone.clone());
         if snapshot.group.capacity_rebalance {
             // AWS launched its replacement when it sent the notice, however late that reached us.
-            let at_notice = Book::new(snapshot.group.name.clone(), units, units, notice.at);
-            record.spot.arrivals_since = record.spot.arrivals_since.min(at_notice.arrivals_since);
+            record.spot.arrivals_since = notice.at;
         }
         let mut member = Member::new(instance.id.clone(), Side::Spot, instance.zone.clone(), units, now);
         member.node_names = instance.node_names();

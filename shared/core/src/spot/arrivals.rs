@@ -32,7 +32,9 @@ pub fn expected(record: &Record, seen: &Seen, side: Side) -> bool {
 /// is for somebody else.
 pub fn due(record: &Record, seen: &Seen, side: Side) -> bool {
     let unnoticed = record.on(side).filter(|member| matches!(member.presence, Presence::Off { .. }));
-    record.slots(side) > unnoticed.map(|member| member.weight).sum() || awaits_rebalancing(record, seen, side)
+    // A replacement that overlaps its doomed instance takes the group over its desired capacity.
+    let overlaps = awaits_rebalancing(record, seen, side) && seen.group(side).is_some_and(|it| it.shortfall() < 0);
+    record.slots(side) > unnoticed.map(|member| member.weight).sum() || overlaps
 }
 
 /// Whether an unclaimed instance is new enough to have filled a slot of the record.

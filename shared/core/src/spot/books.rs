@@ -5,7 +5,7 @@
 //! each other's arrivals, both still balance.
 
 use super::record::{Record, Role, Side};
-use crate::{ids::GroupName, limits::READ_LAG};
+use crate::ids::GroupName;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -33,7 +33,7 @@ pub struct Book {
 }
 
 impl Book {
-    pub fn new(group: GroupName, base: i32, need: i32, read_at: Timestamp) -> Self {
+    pub fn new(group: GroupName, base: i32, need: i32, now: Timestamp) -> Self {
         Self {
             group,
             base,
@@ -41,8 +41,8 @@ impl Book {
             net: 0,
             topped_up: 0,
             overridden: 0,
-            arrivals_since: read_at - READ_LAG,
-            changed_at: read_at,
+            arrivals_since: now,
+            changed_at: now,
             launch_taken: false,
             doubted_since: None,
         }

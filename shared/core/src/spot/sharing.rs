@@ -74,19 +74,26 @@ pub struct Lease {
     pub until: Timestamp,
     /// The desired capacity that the last holder left, where it knew.
     pub left: Option<i32>,
+    /// Who is reading the group in order to take it, and until when. This only saves the others a read each.
+    pub reserved: Option<(RecordId, Timestamp)>,
 }
 
 impl Lease {
     pub fn taken(by: &RecordId, now: Timestamp) -> Self {
-        Self { holder: Some(by.clone()), until: now + CALL_SETTLED, left: None }
+        Self { holder: Some(by.clone()), until: now + CALL_SETTLED, left: None, reserved: None }
     }
 
     pub fn released(left: Option<i32>, now: Timestamp) -> Self {
-        Self { holder: None, until: now + READ_LAG, left }
+        Self { holder: None, until: now + READ_LAG, left, reserved: None }
     }
 
     pub fn is_open_to(&self, record: &RecordId, now: Timestamp) -> bool {
-        self.holder.as_ref().is_none_or(|holder| holder == record) || now >= self.until
+        let unreserved = self.reserved.as_ref().is_none_or(|(by, until)| by == record || now >= *until);
+        unreserved && (self.holder.as_ref().is_none_or(|holder| holder == record) || now >= self.until)
+    }
+
+    pub fn reserve(&mut self, by: &RecordId, now: Timestamp) {
+        self.reserved = Some((by.clone(), now + SignedDuration::from_secs(1)));
     }
 
     /// Whether a read begun at `read_at` includes every change made under the lease.

@@ -7,6 +7,7 @@ use super::{
 use crate::{
     fleet::{Group, Instance, Snapshot},
     ids::RecordId,
+    limits::READ_LAG,
     reason::Reason,
 };
 use jiff::{SignedDuration, Timestamp};
@@ -57,6 +58,8 @@ pub fn share(group: &Group, shortfall: i32) -> i32 {
 /// A record for one share of a group's shortfall. The group has been trying spot, so it goes on from there.
 pub fn cover(id: RecordId, cause: Reason, snapshot: &Snapshot, units: i32, now: Timestamp) -> Record {
     let mut record = Record::new(id, cause, snapshot, units, now);
+    // The slot was open when the group was read, and may have been filled since.
+    record.spot.arrivals_since = snapshot.read_at - READ_LAG;
     let detail = snapshot.last_failure.as_ref().map(|failure| failure.message.clone()).unwrap_or_default();
     record.search.spot_failure = Some(Reason::LaunchFailed { group: snapshot.group.name.clone(), detail });
     record

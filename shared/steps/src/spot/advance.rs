@@ -83,7 +83,10 @@ async fn turn(
             }
             Acted::Closed => return Ok(Some(end(work.record.status.outcome, &work.record.status.reason))),
             Acted::Held(reason) => {
-                let spread = SignedDuration::from_secs_f64(3.0 * ports.clock.jitter());
+                // In a queue for the group, launches go before removals.
+                let patience = if plan.outcome == Outcome::ReadyToRemove { 20.0 } else { 4.0 };
+                let queued = work.seen.now.duration_since(work.record.status.since).as_secs_f64().clamp(3.0, patience);
+                let spread = SignedDuration::from_secs_f64(queued * ports.clock.jitter());
                 plan = Plan::wait(Outcome::Blocked, reason).until(work.seen.now + spread);
             }
         }

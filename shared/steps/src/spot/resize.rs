@@ -2,7 +2,6 @@
 
 use super::{advance::Acted, look, work::Work};
 use crate::{
-    groups,
     ports::{Answer, PortError},
     table::{self, TRIES},
 };
@@ -55,7 +54,14 @@ impl Turn {
             look::look(work.ports, stored).await?.save().await?;
             return Ok(None);
         }
-        Ok(Some(Self { side, group, lease: Some(lease) }))
+        let ((mut lease, revision), now) = (lease, work.ports.clock.now());
+        lease.reserve(&work.record.id, now);
+        match work.ports.store.commit(&[Write::replace(Key::lease(&group), lease.clone(), revision, now)]).await {
+            Err(PortError::Conflict) => Ok(None),
+            answer => {
+                answer.map(|()| Some(Self { side, group, lease: Some((lease, Some(Revision::after(revision, now)))) }))
+            }
+        }
     }
 
     /// Forced removals share a read, where there is no lease to vouch for. In a storm, one read each would
@@ -163,7 +169,11 @@ pub fn busy(work: &Work<'_>, side: Side) -> Acted {
 
 /// Reads the group anew into what the step has seen. `None` if it is no longer ours.
 pub async fn reread(work: &mut Work<'_>, side: Side, group: &GroupName) -> Answer<Option<Snapshot>> {
-    let snapshot = groups::fresh(work.ports, group).await?.filter(|it| it.group.belongs_to(work.ports.cluster));
+    // One call, and not shared: others may be waiting for the lease meanwhile.
+    let (read_at, last_failure) =
+        (work.ports.clock.now(), work.seen.snapshot(side).and_then(|it| it.last_failure.clone()));
+    let group = work.ports.fleet.group(group).await?.filter(|group| group.belongs_to(work.ports.cluster));
+    let snapshot = group.map(|group| Snapshot { read_at, group, last_failure });
     work.seen.view_mut(side).snapshot.clone_from(&snapshot);
     Ok(snapshot)
 }

@@ -60,6 +60,29 @@ fn two_hundred_warnings_with_no_spot_get_two_hundred_fallbacks_in_time() {
 }
 
 #[test]
+fn two_hundred_warnings_in_a_group_that_has_to_be_raised_are_all_made_up_for() {
+    let scene = Scene::of_pair(crate::scene::old_style_group().sized(0, 210, 500), on_demand_group().sized(0, 0, 500));
+    scene.world().timeline = None;
+    scene.world().faults.auto_scaling_limit = Some(Throttle::new(10, 10));
+    scene.world().faults.lambda_concurrency = Some(50);
+    scene.spot[..STORM].iter().for_each(|instance| scene.warn(instance));
+    scene.wait(10 * 60);
+    let (cordons, raises) = (scene.times("cordon", ""), scene.times("set desired", SPOT));
+    let by = |second| raises.iter().filter(|at| **at < second).count();
+    println!(
+        "last cordon {} s, {} raises by 60 s, {} by 120 s, {} on-demand",
+        cordons[STORM - 1],
+        by(60),
+        by(120),
+        scene.count("launch", ON_DEMAND)
+    );
+    assert_within(cordons[STORM - 1], 0..=14);
+    assert_eq!(scene.healthy("web"), 210);
+    scene.settle();
+    scene.expect_sizes_as_before();
+}
+
+#[test]
 fn twenty_warnings_in_a_group_that_has_to_be_raised_get_twenty_replacements() {
     let scene = Scene::of(crate::scene::old_style_group().sized(0, 25, 60));
     scene.spot[..20].iter().for_each(|instance| scene.warn(instance));
