@@ -1,7 +1,7 @@
 """A pair of groups and a workload that one test has to itself."""
 
 import secrets
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timezone
 
 import settings
 import trails
@@ -17,8 +17,6 @@ from waiting import eventually
 EVENTS = ROOT / "tests" / "events"
 SIZE = 2
 PODS_PER_NODE = 2
-# As in shared/core/src/limits.rs.
-READ_LAG = timedelta(seconds=10)
 ZONES = [f"{REGION}{letter}" for letter in "abc"]
 
 
@@ -122,12 +120,6 @@ class Scenario:
         self.stack.aws("autoscaling").update_auto_scaling_group(
             AutoScalingGroupName=group, **changes
         )
-
-    def turn_on_capacity_rebalancing(self) -> None:
-        self.update_group(self.spot, CapacityRebalance=True)
-        # An instance launched just before a notice is taken for the group's answer to it.
-        aged = max(self.registered_at(node) for node in self.first_nodes) + READ_LAG
-        eventually("the first instances to age", lambda: datetime.now(timezone.utc) > aged)
 
     def set_capacity(self, *, spot: bool, on_demand: bool = True) -> None:
         for market, group, on in (

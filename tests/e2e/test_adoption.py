@@ -17,7 +17,7 @@ from waiting import eventually
 
 
 def group_has_yet_to_launch(scenario: Scenario) -> Iterator[None]:
-    scenario.turn_on_capacity_rebalancing()
+    scenario.update_group(scenario.spot, CapacityRebalance=True)
     scenario.set_capacity(spot=False)
     scenario.recommend()
     yield

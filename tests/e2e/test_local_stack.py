@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -39,7 +40,9 @@ def test_the_demo_tells_the_story_of_a_shortage_and_ends_well(stack: Connection)
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=repr)
 def test_an_interrupted_start_leaves_no_process(state: State, number: signal.Signals) -> None:
     with subprocess.Popen([*SCRIPTS, "up", "--state", state.root], cwd=ROOT) as starting:
-        eventually("the API server to start", lambda: list(state.pids.glob("kube-apiserver-*")))
+        # With no limit, because the start waits its turn behind any other build.
+        while starting.poll() is None and not list(state.pids.glob("kube-apiserver-*")):
+            time.sleep(0.1)
         groups = set(recorded_groups(state))
         starting.send_signal(number)
 

@@ -1,7 +1,8 @@
 """What an operator sees of a fallback: status, Events, logs and metrics."""
 
 import trails
-from scenario import Scenario
+from scenario import EVENTS, Scenario
+from scripts.observe.connection import Json
 from waiting import eventually
 
 
@@ -32,10 +33,15 @@ def test_a_fallback_is_reported_in_status_events_logs_and_metrics(scenario: Scen
     assert any("spot interruption warning" in event["message"] for event in events)
     assert "Draining" in {event["reason"] for event in scenario.events(stand_in.name)}
 
-    capacity, drain = (
-        trails.logged(scenario.stack, function, scenario.began)
-        for function in ("capacity", "drain")
-    )
-    assert "returned" in {line["outcome"] for line in capacity if line.get("subject") == instance}
-    assert "drained" in {line["outcome"] for line in drain if line.get("subject") == instance}
-    assert {("Fallbacks", 1), ("Returns", 1)} <= set(trails.metrics(capacity))
+    def lines(function: str) -> list[Json]:
+        # MiniStack can hold an invocation's last line back until the next one.
+        scenario.stack.testbed("invoke", function, str(EVENTS / "self-check.json"))
+        return trails.logged(scenario.stack, function, scenario.began)
+
+    def outcomes(function: str) -> set[str]:
+        return {line["outcome"] for line in lines(function) if line.get("subject") == instance}
+
+    eventually("the return in the log", lambda: "returned" in outcomes("capacity"))
+    eventually("the drain in the log", lambda: "drained" in outcomes("drain"))
+    counts = {("Fallbacks", 1), ("Returns", 1)}
+    eventually("the metrics", lambda: counts <= set(trails.metrics(lines("capacity"))))

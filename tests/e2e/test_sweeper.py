@@ -57,13 +57,15 @@ def test_a_sweep_starts_the_self_check_which_every_function_passes(stack: Connec
 
 def test_a_sweep_emits_every_metric_that_an_alarm_watches(stack: Connection) -> None:
     began = datetime.now(timezone.utc)
-
-    sweep(stack)
-
     alarms = [properties(name) for name in named("AWS::CloudWatch::Alarm")]
     watched = {alarm["MetricName"] for alarm in alarms if alarm["Namespace"] == "Bailiff"}
     assert "Sweeps" in watched
-    assert watched <= {name for name, _ in trails.metrics(trails.logged(stack, "sweeper", began))}
+
+    def emitted() -> set[str]:
+        return {name for name, _ in trails.metrics(trails.logged(stack, "sweeper", began))}
+
+    # MiniStack can hold an invocation's last line back until the next one.
+    sweep_until(stack, f"the metrics {watched}", lambda: watched <= emitted())
 
 
 @pytest.mark.alone
