@@ -139,7 +139,9 @@ Resources:
               - Sid: ChangeOnlyTaggedGroups
                 Effect: Allow
                 Action:
+                  - autoscaling:CompleteLifecycleAction
                   - autoscaling:LaunchInstances
+                  - autoscaling:RecordLifecycleActionHeartbeat
                   - autoscaling:SetDesiredCapacity
                   - autoscaling:TerminateInstanceInAutoScalingGroup
                 Resource: !Sub arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*
@@ -159,6 +161,7 @@ Resources:
                 Action:
                   - autoscaling:DescribeAutoScalingGroups
                   - autoscaling:DescribeInstanceRefreshes
+                  - autoscaling:DescribeLifecycleHooks
                   - autoscaling:DescribeScalingActivities
                   - ec2:DescribeInstances
                 Resource: "*"
@@ -317,6 +320,7 @@ Resources:
                 Effect: Allow
                 Action:
                   - autoscaling:DescribeAutoScalingGroups
+                  - autoscaling:DescribeLifecycleHooks
                   - autoscaling:DescribeScalingActivities
                   - ec2:DescribeInstances
                   - ec2:DescribeSpotInstanceRequests
@@ -367,6 +371,91 @@ Resources:
       Principal: events.amazonaws.com
       SourceArn: !GetAtt SweeperSchedule.Arn
 
+  # State changes fire for every instance of the region. The filter function starts executions for ours.
+
+  FilterFunction:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+      BuildProperties:
+        Binary: filter
+    DependsOn: FilterLogs
+    Properties:
+      CodeUri: functions
+      FunctionName: !Sub ${AWS::StackName}-filter
+      Description: Drops the state changes of instances that aren't ours.
+      Architectures: [!Ref Architecture]
+      Role: !GetAtt FilterRole.Arn
+
+  FilterLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-filter
+      RetentionInDays: !Ref LogRetentionDays
+
+  FilterRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: lambda.amazonaws.com}
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: filter
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: ReadTheFleet
+                Effect: Allow
+                Action:
+                  - autoscaling:DescribeAutoScalingGroups
+                  - autoscaling:DescribeScalingActivities
+                  - ec2:DescribeInstances
+                Resource: "*"
+              - Sid: ReadClaimsAndShareReads
+                Effect: Allow
+                Action:
+                  - dynamodb:GetItem
+                  - dynamodb:PutItem
+                  - dynamodb:Query
+                Resource: !GetAtt StateTable.Arn
+              - Sid: ReadConfiguration
+                Effect: Allow
+                Action: ssm:GetParameter
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/bailiff/${ClusterName}/config
+              - Sid: StartExecutions
+                Effect: Allow
+                Action: states:StartExecution
+                Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-spot-guard
+              - Sid: WriteLogs
+                Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt FilterLogs.Arn
+
+  StateChangeRule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Sends the state changes of instances that are ending to the filter function.
+      EventPattern:
+        source: [aws.ec2]
+        detail-type: [EC2 Instance State-change Notification]
+        detail:
+          state: [stopping, stopped, shutting-down, terminated]
+      Targets:
+        - Id: filter
+          Arn: !GetAtt FilterFunction.Arn
+          DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
+
+  FilterPermission:
+    Type: AWS::Lambda::Permission
+    Properties:
+      FunctionName: !Ref FilterFunction
+      Action: lambda:InvokeFunction
+      Principal: events.amazonaws.com
+      SourceArn: !GetAtt StateChangeRule.Arn
+
   # The sweeper starts this once an hour.
   SelfCheck:
     Type: AWS::Serverless::StateMachine
@@ -376,6 +465,7 @@ Resources:
       DefinitionSubstitutions:
         CapacityFunctionArn: !GetAtt CapacityFunction.Arn
         DrainFunctionArn: !GetAtt DrainFunction.Arn
+        FilterFunctionArn: !GetAtt FilterFunction.Arn
         SweeperFunctionArn: !GetAtt SweeperFunction.Arn
       Role: !GetAtt SelfCheckRole.Arn
 
@@ -398,6 +488,7 @@ Resources:
                 Resource:
                   - !GetAtt CapacityFunction.Arn
                   - !GetAtt DrainFunction.Arn
+                  - !GetAtt FilterFunction.Arn
                   - !GetAtt SweeperFunction.Arn
 
   # Lambda uses a function's role to attach it to the VPC. The function's own code gets none of this.
@@ -479,6 +570,35 @@ Resources:
           RoleArn: !GetAtt RulesRole.Arn
           DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
 
+  LifecycleHookRule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Sends lifecycle hooks' events to Spot Guard, which answers the hooks that its configuration names.
+      EventPattern:
+        source: [aws.autoscaling]
+        detail-type: [EC2 Instance-terminate Lifecycle Action, EC2 Instance-launch Lifecycle Action]
+      Targets:
+        - Id: spot-guard
+          Arn: !Ref SpotGuard
+          RoleArn: !GetAtt RulesRole.Arn
+          DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
+
+  MaintenanceRule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Sends AWS Health's scheduled changes to Spot Guard.
+      EventPattern:
+        source: [aws.health]
+        detail-type: [AWS Health Event]
+        detail:
+          service: [EC2]
+          eventTypeCategory: [scheduledChange]
+      Targets:
+        - Id: spot-guard
+          Arn: !Ref SpotGuard
+          RoleArn: !GetAtt RulesRole.Arn
+          DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
+
   RulesRole:
     Type: AWS::IAM::Role
     Properties:
@@ -519,6 +639,9 @@ Resources:
                 aws:SourceArn:
                   - !GetAtt SpotWarningRule.Arn
                   - !GetAtt RebalanceRule.Arn
+                  - !GetAtt LifecycleHookRule.Arn
+                  - !GetAtt MaintenanceRule.Arn
+                  - !GetAtt StateChangeRule.Arn
                   - !GetAtt SweeperSchedule.Arn
 
   # Alarms.

@@ -89,7 +89,7 @@ pub enum ConfigCommand {
     Apply {
         /// A YAML file, or - for standard input
         file: PathBuf,
-        /// Accept names under spot.groups that are not spot groups of the cluster yet
+        /// Accept names under spot.groups that are not groups of the cluster yet
         #[arg(long)]
         allow_unknown_groups: bool,
     },

@@ -76,20 +76,19 @@ impl Document {
     async fn check_groups(&self, installation: &Installation) -> Result<(), Failure> {
         let groups = AwsFleet::new(&installation.aws).groups(&installation.cluster).await;
         let groups = groups.map_err(Failure::calling("check the names under spot.groups"))?;
-        let spot: Vec<&str> =
-            groups.iter().filter(|group| group.fallback.is_some()).map(|group| group.name.as_str()).collect();
+        let ours: Vec<&str> = groups.iter().map(|group| group.name.as_str()).collect();
         let names = self.config.spot_groups.keys().map(GroupName::as_str);
-        let unknown: Vec<&str> = names.filter(|name| !spot.contains(name)).collect();
+        let unknown: Vec<&str> = names.filter(|name| !ours.contains(name)).collect();
         if unknown.is_empty() {
             return Ok(());
         }
-        let known = if spot.is_empty() { "none".to_owned() } else { spot.join(", ") };
+        let known = if ours.is_empty() { "none".to_owned() } else { ours.join(", ") };
         Err(Failure::bad_input(format!(
-            "spot.groups: not a spot group of {}: {}",
+            "spot.groups: not a group of {}: {}",
             installation.cluster,
             unknown.join(", ")
         ))
-        .with(format!("Groups with the tags bailiff/cluster and bailiff/fallback-group: {known}"))
+        .with(format!("Groups with the tag bailiff/cluster: {known}"))
         .with("Correct the name, or pass --allow-unknown-groups if you will tag the group later. Nothing was changed."))
     }
 }

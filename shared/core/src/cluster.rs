@@ -44,6 +44,8 @@ pub struct Taint {
     pub key: String,
     pub value: String,
     pub effect: String,
+    /// `timeAdded`, from which tolerations of a NoExecute taint count.
+    pub added_at: Option<Timestamp>,
 }
 
 /// A merge patch that applies only to the version of the Node that was read. `None` removes a key.
@@ -51,6 +53,8 @@ pub struct Taint {
 pub struct NodePatch {
     pub resource_version: String,
     pub unschedulable: Option<bool>,
+    /// The whole list, others' taints included.
+    pub taints: Option<Vec<Taint>>,
     pub labels: BTreeMap<String, Option<String>>,
     pub annotations: BTreeMap<String, Option<String>>,
 }

@@ -1,7 +1,7 @@
 //! What Auto Scaling and EC2 say about groups and instances.
 
 use crate::ids::{ClusterName, GroupName, InstanceId, NodeName, Zone};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -41,6 +41,8 @@ pub struct Listed {
     pub weight: i32,
     pub lifecycle: Lifecycle,
     pub protected: bool,
+    /// A lifecycle hook holds it.
+    pub hooked: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +69,10 @@ impl Lifecycle {
         } else {
             Self::Pending
         }
+    }
+
+    pub fn is_hooked(state: &str) -> bool {
+        state.ends_with(":Wait")
     }
 
     pub fn is_live(self) -> bool {
@@ -132,6 +138,7 @@ pub struct Instance {
     pub private_dns: Option<String>,
     pub launched_at: Timestamp,
     pub power: Power,
+    pub spot: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -157,6 +164,21 @@ impl Instance {
         }
         names
     }
+}
+
+/// The hooks that EKS puts on the groups of managed node groups, and completes itself.
+pub const EKS_HOOKS: [&str; 2] = ["Terminate-LC-Hook", "Launch-LC-Hook"];
+
+/// A lifecycle hook of a group.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hook {
+    pub name: String,
+    /// Otherwise it is a terminate hook.
+    pub launching: bool,
+    /// How long it holds an instance with no heartbeat.
+    pub heartbeat: SignedDuration,
+    /// How long it can with them.
+    pub limit: SignedDuration,
 }
 
 /// A spot instance that EC2 has marked for interruption, or has taken.

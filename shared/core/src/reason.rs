@@ -17,6 +17,18 @@ pub enum Reason {
     Warned { instance: InstanceId, deadline: Timestamp },
     #[error("rebalance recommendation for {instance}")]
     Recommended { instance: InstanceId },
+    #[error("AWS has scheduled maintenance of {instance}: it must be empty by {window:.0}")]
+    Maintenance { instance: InstanceId, window: Timestamp },
+    #[error("a terminate hook holds {instance} until it is empty, or until {deadline:.0}")]
+    Hooked { instance: InstanceId, deadline: Timestamp },
+    #[error("{instance} is stopping or terminating")]
+    Stopped { instance: InstanceId },
+    #[error("started an execution for each of its {count} instances")]
+    Dispatched { count: usize },
+    #[error("the event is of no concern: {detail}")]
+    Irrelevant { detail: String },
+    #[error("hook {hook:?} is not among lifecycleHooks")]
+    HookNotOurs { hook: String },
     #[error("EC2 took {instance} with no warning, and its group has not replaced it")]
     Taken { instance: InstanceId },
     #[error("{group} has been short of its desired size since {since:.0}, with failing launches")]
@@ -138,6 +150,16 @@ pub enum Reason {
     RemovalRefused { instance: InstanceId, group: GroupName, detail: String },
     #[error("leaving it to AWS to take {instance} out of {group}")]
     LeftToAws { instance: InstanceId, group: GroupName },
+    #[error("cordonOnly is set: waiting for something else to move {count} pod(s) off {node}")]
+    CordonOnly { node: String, count: usize },
+    #[error("completing the terminate hook of {instance}")]
+    LettingGo { instance: InstanceId },
+    #[error("completed hook {hook:?} for {instance}")]
+    HookCompleted { instance: InstanceId, hook: String },
+    #[error("waiting for EC2 to confirm that {instance} is off")]
+    PoweringOff { instance: InstanceId },
+    #[error("{instance} is off, so its Node is out of service")]
+    PoweredOff { instance: InstanceId },
     #[error("taking our marks off {node}")]
     Unmarking { node: String },
 
@@ -164,7 +186,7 @@ pub enum Reason {
     TooFull { resource: String, percent: i64, limit: u32 },
 
     // How a record ends.
-    #[error("{node} is the spot replacement; group sizes are settled")]
+    #[error("{node} has taken its place; group sizes are settled")]
     Replaced { node: String },
     #[error("back on spot with {node}; group sizes are settled")]
     Returned { node: String },

@@ -5,7 +5,7 @@ use crate::{
     ports::{Answer, PortError, Ports},
 };
 use bailiff_core::{
-    cluster::{Eviction, Node},
+    cluster::{Eviction, Node, Taint},
     config::SpotSettings,
     drain::{
         holds, marks,
@@ -43,7 +43,7 @@ impl Slice<'_> {
         if let Err(reason) = self.gate.may_remove(urgency) {
             return Progress::Forbidden(reason);
         }
-        let cordoned = match self.cordon(urgency).await {
+        let cordoned = match self.cordon(urgency, cursor.notice.and_then(|notice| notice.taint(self.settings))).await {
             Ok(was_open) => {
                 cursor.cordoned_at.take_if(|_| was_open);
                 cursor.cordoned_at.get_or_insert(self.ports.clock.now());
@@ -60,15 +60,15 @@ impl Slice<'_> {
     }
 
     /// Returns whether the node was open to pods until now.
-    async fn cordon(&self, urgency: Urgency) -> Answer<bool> {
-        let Some(patch) = marks::cordon(self.node, urgency) else { return Ok(false) };
+    async fn cordon(&self, urgency: Urgency, taint: Option<Taint>) -> Answer<bool> {
+        let Some(patch) = marks::cordon(self.node, urgency, taint.clone()) else { return Ok(false) };
         let (nodes, name) = (self.ports.nodes, &self.node.name);
         match nodes.patch(name, &patch).await {
             // For voluntary work a conflict may be an undo, so it has to look at its record again first.
             Err(PortError::Conflict) if urgency == Urgency::Forced => {
                 let node =
                     nodes.get(name).await?.filter(|node| node.uid == self.node.uid).ok_or(PortError::Conflict)?;
-                if let Some(patch) = marks::cordon(&node, urgency) {
+                if let Some(patch) = marks::cordon(&node, urgency, taint) {
                     nodes.patch(name, &patch).await?;
                 }
             }
@@ -92,6 +92,9 @@ impl Slice<'_> {
             return None;
         }
         cursor.empty_at = None;
+        if self.settings.cordon_only {
+            return Some(Progress::Waiting(Reason::CordonOnly { node: self.node.name.to_string(), count }));
+        }
         let deadline = cursor.cutoff.map(|cutoff| Deadline { cutoff, max_grace: self.settings.max_pod_grace });
         let removals = order::removals(&pods, deadline, now);
         let tries =

@@ -67,6 +67,7 @@ pub async fn capacity(ports: Ports<'_>, payload: Value) -> Result<Value, StepErr
     let Payload { step, execution, input } = serde_json::from_value(payload)?;
     let output = match step.as_str() {
         "ClaimInstance" => spot::admit::claim_instance(ports, &execution, input).await?,
+        "CompleteLaunchHook" => spot::launch_hook::complete(ports, spot::cursor(input)?).await?,
         step => spot::advance::advance(ports, step, &execution, spot::cursor(input)?).await?,
     };
     Ok(serde_json::to_value(output)?)
@@ -92,6 +93,15 @@ pub async fn sweeper(ports: Ports<'_>, payload: Value) -> Result<Value, StepErro
         return reach_table(ports).await;
     }
     Ok(serde_json::to_value(spot::sweeper::sweep(ports).await?)?)
+}
+
+/// The function between EC2's state changes and the state machine.
+pub async fn filter(ports: Ports<'_>, payload: Value) -> Result<Value, StepError> {
+    if is_self_check(&payload) {
+        ports.fleet.groups(ports.cluster).await?;
+        return reach_table(ports).await;
+    }
+    Ok(serde_json::to_value(spot::filter::filter(ports, &payload).await?)?)
 }
 
 /// "Not found" is answer enough: it takes the endpoint, the token and RBAC to get that far.

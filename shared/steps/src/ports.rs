@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use bailiff_core::{
     cluster::{Eviction, Node, NodeEvent, NodePatch, Pod, PodRef, Volume},
-    fleet::{Group, Instance, Interruption, LaunchFailure, LaunchReply, LaunchRequest},
+    fleet::{Group, Hook, Instance, Interruption, LaunchFailure, LaunchReply, LaunchRequest},
     gate::Permit,
     ids::{ClusterName, ExecutionName, GroupName, InstanceId, NodeName},
     store::{Item, Key, StoredConfig, Write},
@@ -51,6 +51,12 @@ pub trait Fleet {
     /// Every spot instance of the region that is marked for interruption, and those of the given
     /// groups that EC2 has taken and still describes.
     async fn interruptions(&self, groups: &[GroupName]) -> Answer<Vec<Interruption>>;
+
+    async fn hooks(&self, group: &GroupName) -> Answer<Vec<Hook>>;
+    /// Returns whether the hook holds the instance.
+    async fn heartbeat(&self, group: &GroupName, hook: &str, instance: &InstanceId) -> Answer<bool>;
+    /// With CONTINUE. A hook that no longer holds the instance is no error.
+    async fn complete_hook(&self, group: &GroupName, hook: &str, permit: &Permit<InstanceId>) -> Answer<()>;
 
     // These three are sent once: an SDK retry would hide whether the first try took effect.
 

@@ -54,7 +54,7 @@ pub async fn a_patch_applies_only_to_the_version_that_was_read(world: &dyn World
     let marking = |node: &Node, on: bool| {
         let marks = BTreeMap::from([("example.com/mark".to_owned(), on.then(|| "set".to_owned()))]);
         let resource_version = node.resource_version.clone();
-        NodePatch { resource_version, unschedulable: Some(on), labels: marks.clone(), annotations: marks }
+        NodePatch { resource_version, unschedulable: Some(on), taints: None, labels: marks.clone(), annotations: marks }
     };
     nodes.patch(&before.name, &marking(&before, true)).await.unwrap();
     assert_eq!(nodes.patch(&before.name, &marking(&before, false)).await, Err(PortError::Conflict));

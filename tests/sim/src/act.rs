@@ -1,7 +1,8 @@
 //! What AWS, operators and other controllers do to the world.
 
-use crate::{ON_DEMAND, SPOT, Sim, agenda::Due, faults::Service, machines::Ending, seconds, world::World};
+use crate::{ON_DEMAND, SPOT, Sim, agenda::Due, events, faults::Service, machines::Ending, seconds, world::World};
 use bailiff_core::{
+    cluster::Taint,
     drain::marks::SCALE_DOWN_DISABLED,
     gate::Pause,
     ids::{ExecutionName, InstanceId, NodeName},
@@ -33,6 +34,12 @@ pub enum Act {
     /// It dies with no notice at all.
     Kill(Target, StateReason),
     Deliver(Value),
+    /// An event for the filter function.
+    Filter(Value),
+    /// AWS Health announces maintenance of these, to begin after the span.
+    Maintain(Vec<Target>, SignedDuration),
+    /// Another drainer cordons and taints the node, and evicts what it can.
+    SecondDrainer(Target),
     Capacity(Market, Option<&'static str>, bool),
     Outage(Service, SignedDuration),
     AbortAnExecution,
@@ -65,6 +72,7 @@ pub fn event(detail_type: &str, instance: &str, time: Timestamp) -> Value {
     json!({ "source": "aws.ec2", "detail-type": detail_type, "time": time.to_string(), "detail": { "instance-id": instance } })
 }
 
+pub const RIVAL_TAINT: &str = "aws-node-termination-handler/rebalance-recommendation";
 pub const WARNING: &str = "EC2 Spot Instance Interruption Warning";
 pub const RECOMMENDATION: &str = "EC2 Instance Rebalance Recommendation";
 
@@ -74,6 +82,7 @@ impl Sim {
         let caller = self.caller();
         let lent = caller.clone();
         let record = match &act {
+            Act::Filter(event) => return self.filter(event.clone()),
             Act::Pause { .. } | Act::Resume => None,
             Act::CancelARecord => self.world().pick_record(),
             _ => return self.world().act(act),
@@ -148,6 +157,35 @@ impl World {
             Act::Deliver(event) => {
                 let name = ExecutionName::new(format!("event-{}", self.executions.len()));
                 self.start_execution(Machine::SpotGuard, name, event);
+            }
+            Act::Maintain(targets, span) => {
+                let ids: Vec<String> = targets.iter().filter_map(|target| self.pick(target)).collect();
+                for id in &ids {
+                    self.checker.lost.insert(id.clone());
+                    let window = self.checker.maintenance.entry(id.clone()).or_insert(now + span);
+                    *window = (now + span).min(*window);
+                }
+                self.plan(seconds(1), Act::Deliver(events::scheduled_change(&ids, now + span, now)));
+                self.count("scheduled maintenance");
+            }
+            Act::SecondDrainer(target) => {
+                let (_, node) = self.pick_node(&target)?;
+                let taint = Taint {
+                    key: RIVAL_TAINT.into(),
+                    value: "event".into(),
+                    effect: "NoSchedule".into(),
+                    added_at: None,
+                };
+                self.cluster.edit_node(&node, |node| {
+                    node.unschedulable = true;
+                    node.taints.retain(|it| it.key != taint.key);
+                    node.taints.push(taint);
+                });
+                for pod in self.cluster.pods_on(&node).filter(|pod| pod.must_move()).cloned().collect::<Vec<_>>() {
+                    self.evict(&pod.id.uid, None);
+                }
+                self.checker.cordoned_by_others.insert(node);
+                self.count("second drainer");
             }
             Act::Capacity(market, zone, on) => {
                 self.change_cloud(|cloud| cloud.set_capacity(market, zone, on));

@@ -122,6 +122,9 @@ impl Cluster {
         };
         self.edit_node(name, |node| {
             node.unschedulable = patch.unschedulable.unwrap_or(node.unschedulable);
+            if let Some(taints) = &patch.taints {
+                node.taints.clone_from(taints);
+            }
             merge(&mut node.labels, &patch.labels);
             merge(&mut node.annotations, &patch.annotations);
         });

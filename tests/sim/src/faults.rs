@@ -53,6 +53,8 @@ pub struct Faults {
     pub overlap: f64,
     pub stale_read: f64,
     pub never_joins: f64,
+    /// Of a hook's or a state change's event being lost, late or repeated.
+    pub unreliable_event: f64,
     pub outages: BTreeMap<Service, Timestamp>,
     pub auto_scaling_limit: Option<Throttle>,
     pub lambda_concurrency: Option<usize>,

@@ -13,7 +13,10 @@ use bailiff_core::{
     drain::{holds::DO_NOT_DISRUPT, marks::SCALE_DOWN_DISABLED},
     fleet::{CLUSTER_TAG, FALLBACK_TAG},
 };
-use bailiff_model::{GroupSpec, InstanceType, LaunchSource, Market, Purchase, StateReason, Switches, Throttle};
+use bailiff_model::{
+    GroupSpec, Hook, HookResult, InstanceType, LaunchSource, Market, Purchase, StateReason, Switches, Throttle,
+    Transition,
+};
 use fastrand::Rng;
 use jiff::SignedDuration;
 use serde_json::json;
@@ -134,6 +137,19 @@ fn fleet(world: &mut World, rng: &mut Rng) {
     if one_in(rng, 6) {
         (on_demand.min, on_demand.desired) = (1, 1);
     }
+    if one_in(rng, 3) {
+        let hook = |name: &str, transition, default_result| Hook {
+            name: name.into(),
+            transition,
+            heartbeat: seconds(90),
+            default_result,
+        };
+        let mut hooks = vec![hook("drain", Transition::Terminating, HookResult::Continue)];
+        hooks.extend(rng.bool().then(|| hook("join", Transition::Launching, HookResult::Abandon)));
+        hooks.extend(one_in(rng, 4).then(|| hook("not-ours", Transition::Terminating, HookResult::Continue)));
+        (spot.hooks, on_demand.hooks) = (hooks.clone(), hooks);
+    }
+    world.sends_state_changes = rng.bool();
     world.cluster.cores.insert("m5.large".into(), 2);
     let switches = world.cloud.switches;
     world.note(|| format!("{switches:?}\n{spot:?}\n{on_demand:?}"));
@@ -178,6 +194,9 @@ fn configuration(world: &mut World, rng: &mut Rng) {
         "maxConcurrentReturns": rng.u32(1..=3),
         "coverShortfall": one_in(rng, 4),
         "shortfallDelay": "2m",
+        "lifecycleHooks": ["drain", "join"],
+        "hookTimeout": "3m",
+        "outOfServiceTaint": rng.bool(),
     }});
     world.note(|| document.to_string());
     world.configure(&document.to_string());
@@ -191,6 +210,7 @@ fn faults(rng: &mut Rng) -> Faults {
         overlap: level([0.0, 0.03, 0.2]),
         stale_read: level([0.0, 0.2, 0.7]),
         never_joins: level([0.0, 0.0, 0.3]),
+        unreliable_event: level([0.0, 0.2, 0.6]),
         auto_scaling_limit: one_in(rng, 8).then(|| Throttle::new(3, 1)),
         lambda_concurrency: one_in(rng, 8).then_some(2),
         ..Faults::default()
@@ -238,7 +258,7 @@ fn notice(target: Target, rng: &mut Rng) -> Act {
 fn mishap(rng: &mut Rng) -> (Act, Option<Act>) {
     let group = if rng.bool() { SPOT } else { ON_DEMAND };
     let span = seconds(rng.i64(10..200));
-    let act = match rng.u8(..24) {
+    let act = match rng.u8(..27) {
         0..=3 => notice(Target::AnyOf(SPOT), rng),
         4 | 5 => notice(Target::KeptIn(SPOT), rng),
         6 => Act::Warn(Target::Recommended, copies(rng)),
@@ -253,6 +273,11 @@ fn mishap(rng: &mut Rng) -> (Act, Option<Act>) {
         15 => Act::DisableScaleDown(Target::AnyOf(group)),
         16 if rng.bool() => notice(Target::AnyOf(THEIRS), rng),
         16 => Act::Deliver(json!({ "detail-type": crate::act::WARNING, "detail": {} })),
+        24 | 25 => {
+            let targets = (0..rng.u8(1..=3)).map(|_| Target::AnyOf(if one_in(rng, 3) { ON_DEMAND } else { SPOT }));
+            Act::Maintain(targets.collect(), minutes(rng.i64(0..120)))
+        }
+        26 => Act::SecondDrainer(Target::Recommended),
         17 => return (Act::Pause { all: rng.bool() }, Some(Act::Resume)),
         18 => return (Act::Refresh(group, true), Some(Act::Refresh(group, false))),
         19 => {
@@ -303,7 +328,10 @@ fn calm(world: &mut World) {
         world.undeploy(workload);
     }
     for node in std::mem::take(&mut world.checker.cordoned_by_others) {
-        world.cluster.edit_node(&node, |node| node.unschedulable = false);
+        world.cluster.edit_node(&node, |node| {
+            node.unschedulable = false;
+            node.taints.retain(|taint| taint.value == "bailiff");
+        });
     }
     for node in std::mem::take(&mut world.checker.annotated_by_others) {
         world.cluster.edit_node(&node, |node| drop(node.annotations.remove(SCALE_DOWN_DISABLED)));

@@ -6,6 +6,7 @@ pub mod act;
 mod agenda;
 pub mod check;
 pub mod cluster;
+pub mod events;
 pub mod faults;
 pub mod history;
 pub mod machines;

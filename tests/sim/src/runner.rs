@@ -14,6 +14,8 @@ use std::{
     task::{Context, Poll, Wake, Waker},
 };
 
+const FILTER: &str = "${FilterFunctionArn}";
+
 type Work = Pin<Box<dyn Future<Output = Result<Value, StepError>>>>;
 
 struct Invocation {
@@ -129,6 +131,11 @@ impl Sim {
         self.invoke("${SweeperFunctionArn}", json!({}), None, false);
     }
 
+    /// Lambda's own retries of an event are among the copies that a history sends.
+    pub(crate) fn filter(&self, event: Value) {
+        self.invoke(FILTER, event, None, false);
+    }
+
     fn resume(&self, name: ExecutionName) {
         let mut world = self.world();
         let Some(task) = world.resume(&name) else { return };
@@ -156,6 +163,7 @@ impl Sim {
                 "${CapacityFunctionArn}" => bailiff_steps::capacity(lent.ports(), payload).await,
                 "${DrainFunctionArn}" => bailiff_steps::drain(lent.ports(), payload).await,
                 "${SweeperFunctionArn}" => bailiff_steps::sweeper(lent.ports(), payload).await,
+                FILTER => bailiff_steps::filter(lent.ports(), payload).await,
                 other => panic!("there is no function {other}"),
             }
         });

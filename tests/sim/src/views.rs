@@ -43,6 +43,7 @@ fn describe(cloud: &Cloud, name: &str) -> Option<Group> {
         weight: instance.units().cast_signed(),
         lifecycle: Lifecycle::parse(instance.lifecycle.map_or("Terminated", bailiff_model::Lifecycle::as_str)),
         protected: instance.protected,
+        hooked: !instance.actions.is_empty(),
     });
     Some(Group {
         name: GroupName::new(name),

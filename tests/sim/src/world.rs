@@ -12,6 +12,7 @@ use crate::{
 };
 use bailiff_core::{
     cluster::NodeEvent,
+    config::Config,
     fleet::CLUSTER_TAG,
     ids::{ExecutionName, NodeName},
     spot::record::Record,
@@ -47,6 +48,8 @@ pub struct World {
     pub faults: Faults,
     /// Groups whose new instances never join.
     pub broken: BTreeSet<String>,
+    /// Whether EC2's state changes are sent. Hooks' events always are.
+    pub sends_state_changes: bool,
     pub checker: Checker,
     pub states: Counts,
     pub counts: Counts,
@@ -78,6 +81,7 @@ impl World {
             executions: BTreeMap::new(),
             faults: Faults::default(),
             broken: BTreeSet::new(),
+            sends_state_changes: false,
             checker: Checker::default(),
             states: Counts::new(),
             counts: Counts::new(),
@@ -106,6 +110,9 @@ impl World {
 
     pub fn configure(&mut self, text: &str) {
         let version = self.parameter.as_ref().map_or(1, |old| old.version + 1);
+        if let Ok(config) = Config::parse(text) {
+            self.checker.config = config;
+        }
         self.parameter = Some(StoredConfig { text: text.into(), version });
     }
 
@@ -137,6 +144,7 @@ impl World {
                 changed.insert(happening.group.clone());
             }
             self.check_happening(&happening);
+            self.publish(&happening);
             self.play_kubelet(happening);
         }
         changed.iter().for_each(|name| self.views.refresh(&self.cloud, name));

@@ -2,7 +2,7 @@
 
 use super::group;
 use crate::{
-    aws::{SdkConfig, failure, sending_once, timestamp},
+    aws::{SdkConfig, failure, required, sending_once, timestamp},
     message,
 };
 use aws_sdk_autoscaling::{
@@ -12,11 +12,11 @@ use aws_sdk_autoscaling::{
     types::{Activity, Filter, RetryStrategy, ScalingActivityStatusCode},
 };
 use bailiff_core::{
-    fleet::{CLUSTER_TAG, Group, LaunchFailure, LaunchReply, LaunchRequest, Launched},
+    fleet::{CLUSTER_TAG, Group, Hook, LaunchFailure, LaunchReply, LaunchRequest, Launched},
     ids::{ClusterName, GroupName, InstanceId},
 };
 use bailiff_steps::ports::Answer;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use std::time::Duration;
 
 /// The most that a page may hold, and how many activities count as recent.
@@ -29,6 +29,7 @@ const WRITE_PATIENCE: Duration = Duration::from_secs(10);
 const REFRESH_ENDED: [&str; 5] = ["Successful", "Failed", "Cancelled", "RollbackFailed", "RollbackSuccessful"];
 
 pub struct AutoScaling {
+    /// For whatever is safe to repeat.
     reader: Client,
     writer: Client,
 }
@@ -36,6 +37,12 @@ pub struct AutoScaling {
 /// Auto Scaling tells a missing group from other bad input only by its words.
 fn is_missing_group(error: &impl ProvideErrorMetadata) -> bool {
     error.code() == Some("ValidationError") && error.message().is_some_and(|words| words.contains("not found"))
+}
+
+/// The same goes for a hook that doesn't hold the instance.
+fn is_not_held(error: &impl ProvideErrorMetadata) -> bool {
+    let no_action = error.message().is_some_and(|words| words.contains("No active Lifecycle Action"));
+    (error.code() == Some("ValidationError") && no_action) || is_missing_group(error)
 }
 
 impl AutoScaling {
@@ -117,6 +124,42 @@ impl AutoScaling {
                 let mut statuses = page.instance_refreshes().iter().map(|refresh| refresh.status());
                 return Ok(statuses.any(|status| status.is_none_or(|status| !REFRESH_ENDED.contains(&status.as_str()))));
             }
+        }
+    }
+
+    pub async fn hooks(&self, group: &GroupName) -> Answer<Vec<Hook>> {
+        let reply = match self.reader.describe_lifecycle_hooks().auto_scaling_group_name(group.as_str()).send().await {
+            Ok(reply) => reply,
+            Err(error) if is_missing_group(&error) => return Ok(Vec::new()),
+            Err(error) => return Err(failure("DescribeLifecycleHooks", &error)),
+        };
+        let seconds = |count, what| required(count, what).map(|count: i32| SignedDuration::from_secs(count.into()));
+        let hooks = reply.lifecycle_hooks().iter().map(|hook| {
+            Ok(Hook {
+                name: required(hook.lifecycle_hook_name(), "a hook's name")?.to_owned(),
+                launching: required(hook.lifecycle_transition(), "a hook's transition")?.ends_with("LAUNCHING"),
+                heartbeat: seconds(hook.heartbeat_timeout(), "a hook's HeartbeatTimeout")?,
+                limit: seconds(hook.global_timeout(), "a hook's GlobalTimeout")?,
+            })
+        });
+        hooks.collect()
+    }
+
+    pub async fn heartbeat(&self, group: &GroupName, hook: &str, instance: &InstanceId) -> Answer<bool> {
+        let request = self.reader.record_lifecycle_action_heartbeat().auto_scaling_group_name(group.as_str());
+        match request.lifecycle_hook_name(hook).instance_id(instance.as_str()).send().await {
+            Ok(_) => Ok(true),
+            Err(error) if is_not_held(&error) => Ok(false),
+            Err(error) => Err(failure("RecordLifecycleActionHeartbeat", &error)),
+        }
+    }
+
+    pub async fn complete_hook(&self, group: &GroupName, hook: &str, instance: &InstanceId) -> Answer<()> {
+        let request = self.reader.complete_lifecycle_action().auto_scaling_group_name(group.as_str());
+        let request = request.lifecycle_hook_name(hook).instance_id(instance.as_str());
+        match request.lifecycle_action_result("CONTINUE").send().await {
+            Err(error) if !is_not_held(&error) => Err(failure("CompleteLifecycleAction", &error)),
+            Ok(_) | Err(_) => Ok(()),
         }
     }
 

@@ -3,7 +3,7 @@
 use crate::aws::{SdkConfig, failure, required, timestamp};
 use aws_sdk_ec2::{
     Client,
-    types::{self, Filter, InstanceStateName},
+    types::{self, Filter, InstanceLifecycleType, InstanceStateName},
 };
 use bailiff_core::{
     fleet::{Instance, Interruption, Power},
@@ -86,6 +86,7 @@ fn read(instance: &types::Instance) -> Answer<Instance> {
         zone: Zone::new(required(zone, "an instance's zone")?),
         private_dns: instance.private_dns_name().filter(|name| !name.is_empty()).map(str::to_owned),
         launched_at: timestamp(instance.launch_time(), "an instance's launch time")?,
+        spot: instance.instance_lifecycle() == Some(&InstanceLifecycleType::Spot),
         power: match required(instance.state().and_then(|state| state.name()), "an instance's state")? {
             InstanceStateName::ShuttingDown | InstanceStateName::Stopping => Power::GoingOff,
             InstanceStateName::Terminated | InstanceStateName::Stopped => Power::Off,

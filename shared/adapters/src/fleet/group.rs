@@ -64,11 +64,13 @@ fn weight(text: &str) -> Answer<i32> {
 }
 
 fn listed(instance: &Instance) -> Answer<Listed> {
+    let state = required(instance.lifecycle_state(), "an instance's LifecycleState")?.as_str();
     Ok(Listed {
         id: InstanceId::new(required(instance.instance_id(), "an instance's id")?),
         zone: Zone::new(required(instance.availability_zone(), "an instance's zone")?),
         weight: instance.weighted_capacity().map_or(Ok(1), weight)?,
-        lifecycle: Lifecycle::parse(required(instance.lifecycle_state(), "an instance's LifecycleState")?.as_str()),
+        lifecycle: Lifecycle::parse(state),
+        hooked: Lifecycle::is_hooked(state),
         protected: instance.protected_from_scale_in().unwrap_or(false),
     })
 }

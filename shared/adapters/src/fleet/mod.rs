@@ -8,7 +8,7 @@ use crate::{aws::SdkConfig, eks};
 use async_trait::async_trait;
 use autoscaling::AutoScaling;
 use bailiff_core::{
-    fleet::{Group, Instance, Interruption, LaunchFailure, LaunchReply, LaunchRequest},
+    fleet::{Group, Hook, Instance, Interruption, LaunchFailure, LaunchReply, LaunchRequest},
     gate::Permit,
     ids::{ClusterName, GroupName, InstanceId},
 };
@@ -62,6 +62,18 @@ impl Fleet for AwsFleet {
 
     async fn interruptions(&self, groups: &[GroupName]) -> Answer<Vec<Interruption>> {
         self.ec2.interruptions(groups).await
+    }
+
+    async fn hooks(&self, group: &GroupName) -> Answer<Vec<Hook>> {
+        self.autoscaling.hooks(group).await
+    }
+
+    async fn heartbeat(&self, group: &GroupName, hook: &str, instance: &InstanceId) -> Answer<bool> {
+        self.autoscaling.heartbeat(group, hook, instance).await
+    }
+
+    async fn complete_hook(&self, group: &GroupName, hook: &str, permit: &Permit<InstanceId>) -> Answer<()> {
+        self.autoscaling.complete_hook(group, hook, permit.subject()).await
     }
 
     async fn launch(&self, request: &LaunchRequest) -> Answer<LaunchReply> {

@@ -10,7 +10,7 @@ use access::Access;
 use api::{Api, Name};
 use async_trait::async_trait;
 use bailiff_core::{
-    cluster::{Eviction, Node, NodeEvent, NodePatch, Pod, PodRef, Volume},
+    cluster::{Eviction, Node, NodeEvent, NodePatch, Pod, PodRef, Taint, Volume},
     gate::Permit,
     ids::{ClusterName, NodeName},
     text,
@@ -73,7 +73,14 @@ impl Nodes for Kubernetes {
             "annotations": patch.annotations,
         }});
         if let Some(unschedulable) = patch.unschedulable {
-            body["spec"] = json!({"unschedulable": unschedulable});
+            body["spec"]["unschedulable"] = json!(unschedulable);
+        }
+        if let Some(taints) = &patch.taints {
+            let written = |taint: &Taint| {
+                let added_at = taint.added_at.map(|at| format!("{at:.0}"));
+                json!({"key": taint.key, "value": taint.value, "effect": taint.effect, "timeAdded": added_at})
+            };
+            body["spec"]["taints"] = taints.iter().map(written).collect();
         }
         let reply = self.api.write(Method::PATCH, &path, &body).await?;
         if reply.is_not_found() { Err(PortError::Conflict) } else { reply.check() }

@@ -20,8 +20,12 @@ pub fn node(node: v1::Node) -> Answer<Node> {
     let (meta, spec, status) = (node.metadata, node.spec.unwrap_or_default(), node.status.unwrap_or_default());
     let ready = status.conditions.iter().flatten().find(|found| found.type_ == "Ready" && found.status == "True");
     let since = ready.and_then(|ready| ready.last_transition_time.as_ref().or(meta.creation_timestamp.as_ref()));
-    let taint =
-        |taint: v1::Taint| Taint { key: taint.key, value: taint.value.unwrap_or_default(), effect: taint.effect };
+    let taint = |taint: v1::Taint| Taint {
+        key: taint.key,
+        value: taint.value.unwrap_or_default(),
+        effect: taint.effect,
+        added_at: taint.time_added.map(|time| time.0),
+    };
     Ok(Node {
         ready_since: since.map(|time| time.0),
         name: NodeName::new(required(meta.name, "a Node's name")?),

@@ -9,11 +9,18 @@ use std::fmt;
 pub enum Tree {
     Empty,
     Scalar(String),
-    List,
+    List(Vec<Tree>),
     Map(Vec<(String, Tree)>),
 }
 
 impl Tree {
+    /// A list of scalars, as if written with commas.
+    pub fn joined(&self) -> Option<String> {
+        let Self::List(items) = self else { return None };
+        let texts = items.iter().map(|item| if let Self::Scalar(text) = item { Some(text.as_str()) } else { None });
+        Some(texts.collect::<Option<Vec<_>>>()?.join(","))
+    }
+
     pub fn parse(document: &str) -> Result<Self, String> {
         let options = serde_saphyr::options! {
             duplicate_keys: DuplicateKeyPolicy::PassThrough,
@@ -48,7 +55,7 @@ impl fmt::Display for Tree {
         match self {
             Self::Empty => f.write_str("no value"),
             Self::Scalar(value) => f.write_str(&text::quoted(value)),
-            Self::List => f.write_str("a list"),
+            Self::List(_) => f.write_str("a list"),
             Self::Map(_) => f.write_str("a mapping"),
         }
     }
@@ -93,8 +100,11 @@ impl<'de> de::Visitor<'de> for Builder {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Tree, A::Error> {
-        while items.next_element::<Tree>()?.is_some() {}
-        Ok(Tree::List)
+        let mut list = Vec::new();
+        while let Some(item) = items.next_element()? {
+            list.push(item);
+        }
+        Ok(Tree::List(list))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Tree, A::Error> {

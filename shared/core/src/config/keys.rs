@@ -1,6 +1,7 @@
 //! The keys of `spot`: one table gives their names, types and ranges.
 
 use super::{Mode, SpotSettings, Window, format_duration, parse_duration};
+use crate::fleet::EKS_HOOKS;
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
@@ -9,6 +10,8 @@ type Place<T> = fn(&mut SpotSettings) -> &mut T;
 enum Field {
     Mode,
     Window,
+    Hooks,
+    TaintEffect,
     /// With its least and greatest value in seconds.
     Duration(Place<SignedDuration>, i64, i64),
     Count(Place<u32>, u32, u32),
@@ -37,7 +40,7 @@ const fn timer(name: &'static str, place: Place<SignedDuration>, least: i64, mos
 }
 
 #[rustfmt::skip]
-pub static KEYS: [Key; 27] = [
+pub static KEYS: [Key; 32] = [
     key("mode", Field::Mode),
     timer("launchTimeout", |s| &mut s.launch_timeout, 1, HOUR),
     timer("launchTimeoutUnderDeadline", |s| &mut s.launch_timeout_under_deadline, 1, 2 * MINUTE),
@@ -65,6 +68,11 @@ pub static KEYS: [Key; 27] = [
     timer("recommendationTimeout", |s| &mut s.recommendation_timeout, 1, 7 * DAY),
     key("coverShortfall", Field::Switch(|s| &mut s.cover_shortfall)),
     timer("shortfallDelay", |s| &mut s.shortfall_delay, 0, DAY),
+    key("lifecycleHooks", Field::Hooks),
+    timer("hookTimeout", |s| &mut s.hook_timeout, 10, 4 * HOUR),
+    key("cordonOnly", Field::Switch(|s| &mut s.cordon_only)),
+    key("taintEffect", Field::TaintEffect),
+    key("outOfServiceTaint", Field::Switch(|s| &mut s.out_of_service_taint)),
 ];
 
 /// Pairs of timers of which the first may not exceed the second.
@@ -83,6 +91,8 @@ impl Key {
         match self.field {
             Field::Mode => "observe or enforce".to_owned(),
             Field::Window => "always, or a window such as Mon-Fri 09:00-17:00 Europe/Berlin".to_owned(),
+            Field::Hooks => "a list of lifecycle hooks' names".to_owned(),
+            Field::TaintEffect => "NoSchedule, PreferNoSchedule or none".to_owned(),
             Field::Duration(_, least, most) => format!("a duration from {} to {}", seconds(least), seconds(most)),
             Field::Count(_, least, most) => format!("a whole number from {least} to {most}"),
             Field::Limit(_) => format!("unlimited, or a whole number from 0 to {MOST}"),
@@ -106,6 +116,27 @@ impl Key {
                     "observe" => Mode::Observe,
                     "enforce" => Mode::Enforce,
                     _ => return Err(fault("is not a mode")),
+                }
+            }
+            Field::Hooks => {
+                let names: Vec<_> = text.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
+                let valid = |name: &&str| {
+                    name.len() <= 255 && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_/".contains(&it))
+                };
+                if let Some(name) = names.iter().find(|name| EKS_HOOKS.iter().any(|it| it.eq_ignore_ascii_case(name))) {
+                    return Err(format!("names {name}, which EKS completes itself: remove it"));
+                } else if !names.iter().all(valid) {
+                    return Err(fault("has a character that no hook's name can"));
+                }
+                settings.lifecycle_hooks = names.into_iter().map(str::to_owned).collect();
+            }
+            Field::TaintEffect => {
+                settings.taint_effect = match word.as_str() {
+                    "noschedule" => Some("NoSchedule"),
+                    "prefernoschedule" => Some("PreferNoSchedule"),
+                    "none" => None,
+                    "noexecute" => return Err(fault("would remove pods without regard to their budgets")),
+                    _ => return Err(fault("is not an effect")),
                 }
             }
             Field::Window if word == "always" => settings.return_window = None,
@@ -134,6 +165,10 @@ impl Key {
         Ok(())
     }
 
+    pub fn takes_a_list(&self) -> bool {
+        matches!(self.field, Field::Hooks)
+    }
+
     pub fn duration(&self, settings: &SpotSettings) -> Option<SignedDuration> {
         let Field::Duration(place, ..) = self.field else { return None };
         Some(*place(&mut settings.clone()))
@@ -143,6 +178,8 @@ impl Key {
         match self.field {
             Field::Mode => json!(settings.mode.name()),
             Field::Window => json!(settings.return_window.as_ref().map_or("always".to_owned(), Window::to_string)),
+            Field::Hooks => json!(settings.lifecycle_hooks),
+            Field::TaintEffect => json!(settings.taint_effect.unwrap_or("none")),
             Field::Duration(place, ..) => json!(format_duration(*place(settings))),
             Field::Count(place, ..) | Field::Percent(place) => json!(*place(settings)),
             Field::Limit(place) => place(settings).map_or(json!("unlimited"), Value::from),

@@ -71,7 +71,7 @@ impl Reader {
         let entries = match tree {
             Tree::Map(entries) => entries.as_slice(),
             Tree::Empty => &[],
-            Tree::Scalar(_) | Tree::List => {
+            Tree::Scalar(_) | Tree::List(_) => {
                 self.fault(path, format!("found {tree}: write `key: value` lines, with a space after each colon"));
                 &[]
             }
@@ -131,7 +131,7 @@ impl Reader {
                 self.fault(&path, format!("not a group (found {tree}): indent it under a group's name"));
                 return inherited.clone();
             }
-            Tree::Scalar(_) | Tree::List | Tree::Map(_) => {}
+            Tree::Scalar(_) | Tree::List(_) | Tree::Map(_) => {}
         }
         let entries: Vec<_> = self.entries(&path, tree, folded).iter().collect();
         self.settings(&path, &entries, inherited.clone())
@@ -145,8 +145,11 @@ impl Reader {
                 continue;
             };
             let set = match value {
+                _ if let Some(text) = value.joined().filter(|_| key.takes_a_list()) => {
+                    key.set(&mut settings, &text).map_err(|what| format!("the list {what}"))
+                }
                 Tree::Scalar(text) => key.set(&mut settings, text).map_err(|what| format!("{value} {what}")),
-                Tree::Empty | Tree::List | Tree::Map(_) => Err(format!("found {value}: write {}", key.expected())),
+                Tree::Empty | Tree::List(_) | Tree::Map(_) => Err(format!("found {value}: write {}", key.expected())),
             };
             match set {
                 Ok(()) => written.push(key.name),
@@ -165,7 +168,7 @@ impl Reader {
         let fix = match (nearest(name, known), value) {
             (Some(key), _) => format!("did you mean {key}?"),
             (None, Tree::Map(_)) => "a group's name goes directly under spot.groups".to_owned(),
-            (None, Tree::Empty | Tree::Scalar(_) | Tree::List) => {
+            (None, Tree::Empty | Tree::Scalar(_) | Tree::List(_)) => {
                 "remove it, or see docs/configuration.md for the keys".to_owned()
             }
         };

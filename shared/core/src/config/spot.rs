@@ -63,6 +63,15 @@ pub struct SpotSettings {
     /// Cover a group that stays short though nothing was interrupted.
     pub cover_shortfall: bool,
     pub shortfall_delay: SignedDuration,
+    /// The lifecycle hooks that are ours to complete.
+    pub lifecycle_hooks: Vec<String>,
+    /// How long a terminate hook's drain may take.
+    pub hook_timeout: SignedDuration,
+    /// Leave evicting to something else.
+    pub cordon_only: bool,
+    /// Of the taint that says why a node is drained. `None` for no taint.
+    pub taint_effect: Option<&'static str>,
+    pub out_of_service_taint: bool,
 }
 
 impl Default for SpotSettings {
@@ -96,6 +105,11 @@ impl Default for SpotSettings {
             recommendation_timeout: minutes(60),
             cover_shortfall: false,
             shortfall_delay: minutes(5),
+            lifecycle_hooks: Vec::new(),
+            hook_timeout: minutes(15),
+            cordon_only: false,
+            taint_effect: Some("NoSchedule"),
+            out_of_service_taint: false,
         }
     }
 }

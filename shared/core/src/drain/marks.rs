@@ -2,7 +2,7 @@
 //! that we undo nobody else's.
 
 use crate::{
-    cluster::{Node, NodePatch},
+    cluster::{Node, NodePatch, Taint},
     gate::Urgency,
 };
 use jiff::Timestamp;
@@ -20,6 +20,11 @@ pub const RELEASED_AT: &str = "bailiff/released-at";
 pub const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 
+/// The keys of aws-node-termination-handler's taints begin with this. Ours differ in their value.
+const NOTICE_TAINTS: &str = "aws-node-termination-handler/";
+const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
+pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+
 const OURS: &str = "bailiff";
 const FORCED: &str = "forced";
 
@@ -31,9 +36,30 @@ fn is_forced(node: &Node) -> bool {
     node.annotations.get(DRAINING).is_some_and(|value| value == FORCED)
 }
 
-/// Cordons the node and takes it out of load balancers. `None` if that is done already.
-pub fn cordon(node: &Node, urgency: Urgency) -> Option<NodePatch> {
+pub fn notice_taint(name: &str, effect: &str) -> Taint {
+    Taint { key: format!("{NOTICE_TAINTS}{name}"), value: OURS.into(), effect: effect.into(), added_at: None }
+}
+
+/// The node's taints and this one, unless it has one of that key.
+fn with_taint(node: &Node, taint: Taint) -> Option<Vec<Taint>> {
+    node.taints.iter().all(|it| it.key != taint.key).then(|| [node.taints.as_slice(), &[taint]].concat())
+}
+
+/// Has Kubernetes delete the node's pods and detach its volumes. Only for a machine that is off.
+pub fn out_of_service(node: &Node, now: Timestamp) -> Option<NodePatch> {
+    let taint = Taint {
+        key: OUT_OF_SERVICE.into(),
+        value: "nodeshutdown".into(),
+        effect: "NoExecute".into(),
+        added_at: Some(now),
+    };
+    Some(NodePatch { taints: Some(with_taint(node, taint)?), ..patch_for(node) })
+}
+
+/// Cordons the node, taints it and takes it out of load balancers. `None` if that is done already.
+pub fn cordon(node: &Node, urgency: Urgency, taint: Option<Taint>) -> Option<NodePatch> {
     let mut patch = patch_for(node);
+    patch.taints = taint.and_then(|taint| with_taint(node, taint));
     let kind = if urgency == Urgency::Forced || is_forced(node) { FORCED } else { "voluntary" };
     if node.annotations.get(DRAINING).is_none_or(|value| value != kind) {
         patch.annotations.insert(DRAINING.into(), Some(kind.into()));
@@ -65,9 +91,14 @@ pub fn undo(node: &Node, cordon: bool, shield: bool, now: Timestamp) -> NodePatc
     let mut patch = patch_for(node);
     patch.annotations.insert(RELEASED_AT.into(), Some(now.to_string()));
     if cordon && !is_forced(node) {
-        if node.annotations.contains_key(CORDONED) {
+        let is_notice = |taint: &Taint| taint.key.starts_with(NOTICE_TAINTS);
+        let others: Vec<Taint> = node.taints.iter().filter(|it| !is_notice(it) || it.value != OURS).cloned().collect();
+        // Another drainer that found the node cordoned counts on its staying so.
+        let shared = others.iter().any(|taint| is_notice(taint) || taint.key == AUTOSCALER_TAINT);
+        if node.annotations.contains_key(CORDONED) && !shared {
             patch.unschedulable = Some(false);
         }
+        patch.taints = (others.len() < node.taints.len()).then_some(others);
         if node.labels.get(NO_LOAD_BALANCERS).is_some_and(|value| value == OURS) {
             patch.labels.insert(NO_LOAD_BALANCERS.into(), None);
         }

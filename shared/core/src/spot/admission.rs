@@ -2,13 +2,14 @@
 
 use super::{
     books::Book,
-    event::Notice,
+    duties::HeldHook,
+    notice::{Notice, NoticeKind},
     outcome::Outcome,
     record::{Drain, Member, Owner, Pin, Presence, Record, Role, Search, Side, Status},
 };
 use crate::{
     cluster::{Node, Resources},
-    fleet::{Group, Instance, Snapshot},
+    fleet::{Group, Hook, Instance, Snapshot},
     ids::{ExecutionName, InstanceId, RecordId},
     reason::Reason,
 };
@@ -28,6 +29,7 @@ impl Record {
             allocatable: Resources::new(),
             zone: None,
             pin: Pin::Free,
+            on_spot: true,
             spot: Book::new(snapshot.group.name.clone(), units, units, now),
             spot_desired_before: snapshot.group.desired,
             on_demand: None,
@@ -41,23 +43,28 @@ impl Record {
         }
     }
 
-    /// A record for a running instance. One that its group no longer counts is drained, not replaced.
+    /// One that its group no longer counts is drained, not replaced. The exception is a warning under Capacity
+    /// Rebalancing, which may itself have begun the termination: the group still has to find a successor.
     pub fn for_instance(instance: &Instance, notice: &Notice, snapshot: &Snapshot, now: Timestamp) -> Self {
-        let listed = snapshot.group.listed(&instance.id);
-        let counted = listed.filter(|listed| listed.lifecycle.is_live());
-        let units = counted.map_or(0, |listed| listed.weight);
+        let group = &snapshot.group;
+        let listed = group.listed(&instance.id);
+        let weight = listed.map_or(1, |listed| listed.weight);
+        let counted = notice.kind.calls_for_capacity() && listed.is_some_and(|listed| listed.lifecycle.is_live());
+        let units = if counted || is_rebalanced(notice, group) { weight } else { 0 };
         let mut record = Self::new((&instance.id).into(), notice.reason(&instance.id), snapshot, units, now);
-        record.zone = Some(instance.zone.clone());
-        if snapshot.group.capacity_rebalance {
+        (record.zone, record.on_spot) = (Some(instance.zone.clone()), instance.spot);
+        if group.capacity_rebalance {
             // AWS launched its replacement when it sent the notice, however late that reached us.
             record.spot.arrivals_since = notice.at;
         }
-        let mut member = Member::new(instance.id.clone(), Side::Spot, instance.zone.clone(), units, now);
-        member.node_names = instance.node_names();
-        member.role = Role::Doomed;
-        member.joined = true;
-        member.unready_since = None;
-        record.members.push(member);
+        record.members.push(Member {
+            node_names: instance.node_names(),
+            role: Role::Doomed,
+            presence: if counted { Presence::Live } else { Presence::Out },
+            joined: true,
+            unready_since: None,
+            ..Member::new(instance.id.clone(), Side::Spot, instance.zone.clone(), weight, now)
+        });
         record
     }
 
@@ -76,25 +83,54 @@ impl Record {
         }
     }
 
-    /// Whether the notice adds nothing to what the record knows.
-    pub fn knows(&self, instance: &InstanceId, notice: &Notice) -> bool {
-        let known = self.member(instance).and_then(|member| member.notice.as_ref());
-        known.is_some_and(|known| known.kind >= notice.kind)
-    }
-
     /// Whether `execution` has the forced drain of the instance.
     pub fn is_drained_by(&self, instance: &InstanceId, execution: &ExecutionName) -> bool {
         let drainer = self.member(instance).and_then(|member| member.drain.owner.as_ref());
         drainer.is_some_and(|owner| owner.execution == *execution)
     }
 
-    /// A warning's execution takes the drain. A recommendation's has no deadline to keep, so it takes capacity.
-    pub fn take_notice(&mut self, instance: &InstanceId, notice: Notice, execution: &ExecutionName, now: Timestamp) {
+    /// Returns whether the event brought anything new.
+    ///
+    /// The execution of a forced notice takes the drain. Any other has no deadline to keep, so it takes capacity.
+    pub fn take(
+        &mut self,
+        instance: &InstanceId,
+        addition: &Addition<'_>,
+        execution: &ExecutionName,
+        now: Timestamp,
+    ) -> bool {
+        let Addition { notice, hook, fence, group } = *addition;
         let me = Owner { execution: execution.clone(), since: now };
-        let forced = notice.deadline.is_some();
+        let Some(member) = self.member_mut(instance) else { return false };
+        let stronger = member.notice.as_ref().is_none_or(|known| known.kind < notice.kind);
+        let new_hook = hook.filter(|hook| member.hooks.iter().all(|held| held.name != hook.name));
+        if !stronger && new_hook.is_none() {
+            return false;
+        }
+        if let Some(hook) = new_hook {
+            member.hooks.push(HeldHook::new(hook, now));
+            member.presence = Presence::Out;
+        }
+        let forced = notice.kind.is_forced();
+        if stronger {
+            member.notice = Some(notice.clone().after(member.notice.as_ref()));
+            member.to_fence = fence;
+            if forced {
+                member.drain = Drain { owner: Some(me.clone()), ..Drain::default() };
+            }
+            if notice.kind == NoticeKind::Stopped && member.is_live() {
+                member.presence = Presence::Off { since: now };
+            }
+        }
+        let weight = member.weight;
+        if is_rebalanced(notice, group) && self.spot.base == 0 && self.id == instance.into() {
+            (self.spot.base, self.spot.need) = (weight, weight);
+        }
+
+        // A heartbeat can be due sooner than the owner's wait ends.
         if !forced {
-            self.owner = me.clone();
-        } else if self.is_resting() {
+            self.owner = me;
+        } else if self.is_resting() || (new_hook.is_some() && self.opened_at != now) {
             self.owner = Owner::fresh(self.id.as_str(), "capacity", now);
         }
         if self.is_resting() {
@@ -104,12 +140,23 @@ impl Record {
         if forced && self.standing_fallback().is_none() && self.search.retry_at.is_some() {
             self.search.retry_at = Some(now);
         }
-        let Some(member) = self.member_mut(instance) else { return };
-        member.notice = Some(notice);
-        if forced {
-            member.drain = Drain { owner: Some(me), ..Drain::default() };
-        }
+        true
     }
+}
+
+/// What one event brings to a record.
+#[derive(Clone, Copy)]
+pub struct Addition<'a> {
+    pub notice: &'a Notice,
+    pub hook: Option<&'a Hook>,
+    /// Its Node is to get the out-of-service taint.
+    pub fence: bool,
+    /// The instance's group.
+    pub group: &'a Group,
+}
+
+fn is_rebalanced(notice: &Notice, group: &Group) -> bool {
+    notice.kind == NoticeKind::Warning && group.capacity_rebalance
 }
 
 /// What enforcing would do about a notice.
@@ -119,9 +166,12 @@ pub fn would(notice: &Notice, group: &Group, node: &str) -> Reason {
         (None, false) => format!("launch a replacement in {}", group.name),
         (_, true) => format!("adopt the replacement that {} launches", group.name),
     };
-    let would = match notice.deadline {
-        Some(deadline) => format!("drain {node} by {deadline:.0} and {launch}"),
-        None => format!("{launch}, then drain {node}"),
+    let deadline = notice.deadline.unwrap_or(notice.at);
+    let would = match notice.kind {
+        NoticeKind::Recommendation | NoticeKind::Maintenance => format!("{launch}, then drain {node}"),
+        NoticeKind::Hook => format!("drain {node} by {deadline:.0} and complete its hook"),
+        NoticeKind::Warning => format!("drain {node} by {deadline:.0} and {launch}"),
+        NoticeKind::Stopped => format!("remove the pods of {node}"),
     };
     Reason::Would { would }
 }

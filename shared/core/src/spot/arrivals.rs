@@ -2,7 +2,7 @@
 
 use super::{
     memory::Lesson,
-    record::{Member, Presence, Record, Role, Side},
+    record::{Member, Presence, Record, Side},
     review::Lessons,
     search,
     seen::Seen,
@@ -19,7 +19,7 @@ const SINCE_STEP: SignedDuration = SignedDuration::from_mins(5);
 
 /// Whether Capacity Rebalancing owes us a replacement for a doomed member.
 fn awaits_rebalancing(record: &Record, seen: &Seen, side: Side) -> bool {
-    let doomed = record.on(side).any(|member| member.role == Role::Doomed && member.presence != Presence::Out);
+    let doomed = record.on(side).any(|member| member.is_at_risk() && member.presence != Presence::Out);
     seen.rebalances(side) && doomed && !record.has_enough(side)
 }
 

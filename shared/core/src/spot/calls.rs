@@ -2,7 +2,7 @@
 
 use super::{
     memory::Lesson,
-    record::{Call, Member, Pending, Record, Role, Side},
+    record::{Call, Member, Pending, Presence, Record, Role, Side},
     review::Lessons,
     search,
     seen::Seen,
@@ -79,7 +79,11 @@ pub fn took_effect(record: &mut Record, seen: &Seen) {
         }
         Call::Terminate { instance, decrement } => {
             let weight = record.member(&instance).map_or(0, |member| member.weight);
-            record.members.retain(|member| member.instance != instance);
+            // The termination may have set off a hook that has reached the record first.
+            record.members.retain(|member| member.instance != instance || member.has_duties());
+            if let Some(member) = record.member_mut(&instance) {
+                member.presence = Presence::Out;
+            }
             (if decrement { -weight } else { 0 }, 0)
         }
     };
@@ -125,7 +129,8 @@ pub fn refused(record: &mut Record, seen: &Seen, detail: &str, lessons: &mut Les
     match call {
         Call::Launch { .. } => {
             // The size limit has no error code of its own. Any other refusal is of the call itself.
-            if detail.to_ascii_lowercase().contains("max") {
+            let words = detail.to_ascii_lowercase();
+            if ["max size", "max value", "maxsize", "maximum"].iter().any(|it| words.contains(it)) {
                 search::fail(record, seen, side, failed, lessons);
             } else {
                 lessons.push((side, Lesson::MustRaise));

@@ -2,7 +2,7 @@
 //! change to a record into the one transaction that keeps claims and seats in step with it.
 
 use super::{
-    event::NoticeKind,
+    notice::NoticeKind,
     record::{Member, Record},
 };
 use crate::{
@@ -30,7 +30,14 @@ pub enum Claim {
 impl Claim {
     /// Whether nobody has dealt with the instance's being taken.
     pub fn leaves_loss_open(&self) -> bool {
-        matches!(self, Self::Finished { handled, accounted: false } if *handled < Some(NoticeKind::Warning))
+        matches!(self, Self::Finished { accounted: false, .. })
+    }
+
+    /// Whether a notice of this kind repeats one that has been dealt with. Whether a hook does is for Auto
+    /// Scaling to say, and an instance that gets a lesser notice after it stopped has been started again.
+    pub fn has_handled(&self, kind: NoticeKind) -> bool {
+        let Self::Finished { handled: Some(handled), .. } = *self else { return false };
+        kind != NoticeKind::Hook && if handled == NoticeKind::Stopped { kind == handled } else { handled >= kind }
     }
 }
 
@@ -63,19 +70,25 @@ pub fn writes(before: Before<'_>, after: &Record, now: Timestamp) -> (Vec<Write>
         writes.push(Write::replace(Key::open(&after.id), after.clone(), revision, now));
     }
 
-    let finished =
-        |member: &Member, accounted| Claim::Finished { handled: member.notice.as_ref().map(|it| it.kind), accounted };
+    // A record that only drains leaves the loss to the group, and to the sweeper if the group fails.
+    let replaces = after.spot.base > 0;
+    let finished = |member: &Member, lost: bool| Claim::Finished {
+        handled: member.notice.as_ref().map(|it| it.kind),
+        accounted: lost && replaces,
+    };
     for member in &after.members {
         let Some(key) = claim_key(after, member) else { continue };
         let is_new = old.is_none_or(|old| old.member(&member.instance).is_none());
         match (is_new, closed) {
             (true, false) => writes.push(Write::replace(key, Claim::Held { record: after.id.clone() }, old_claim, now)),
             (true, true) => writes.push(
-                Write::replace(key, finished(member, !member.is_live()), old_claim, now).expiring(now + CLAIM_LIFE),
+                Write::replace(key, finished(member, !member.is_live() || member.cutoff().is_some()), old_claim, now)
+                    .expiring(now + CLAIM_LIFE),
             ),
-            (false, true) => {
-                writes.push(Write::overwrite(key, finished(member, !member.is_live()), now).expiring(now + CLAIM_LIFE))
-            }
+            (false, true) => writes.push(
+                Write::overwrite(key, finished(member, !member.is_live() || member.cutoff().is_some()), now)
+                    .expiring(now + CLAIM_LIFE),
+            ),
             (false, false) => {}
         }
     }

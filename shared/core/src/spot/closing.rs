@@ -17,7 +17,9 @@ pub fn wants_shield(record: &Record, member: &Member) -> bool {
 
 /// How the record would end now, if nothing is owed or under way.
 pub fn ending(record: &Record, seen: &Seen) -> Option<(Outcome, Reason)> {
-    if record.pending.is_some() || record.members.iter().any(|member| member.cordoned || member.shielded) {
+    if record.pending.is_some()
+        || record.members.iter().any(|member| member.cordoned || member.shielded || member.has_duties())
+    {
         return None;
     }
     if record.cancelled_at.is_some() {
@@ -47,7 +49,7 @@ fn remains(record: &Record) -> Vec<String> {
     let mut remains = Vec::new();
     for member in record.members.iter().filter(|member| member.is_live()) {
         if member.cutoff().is_some() {
-            remains.push(format!("EC2 will take {} all the same, so its drain goes on", member.instance));
+            remains.push(format!("AWS will take {} all the same, so its drain goes on", member.instance));
         } else if RecordId::from(&member.instance) != record.id {
             remains.push(format!("the {} instance {} keeps running", member.side, member.instance));
         } else if member.drain.failures > 0 || member.drain.blocker.is_some() {

@@ -1,6 +1,9 @@
 //! What a step tells the state machine, which routes on [`Outcome`] alone.
 
-use super::record::{Member, Record};
+use super::{
+    notice::NoticeKind,
+    record::{Member, Record},
+};
 use crate::{
     ids::{GroupName, InstanceId, NodeName, RecordId},
     store::FORMAT,
@@ -33,6 +36,8 @@ outcomes! {
     /// The record has an owner that has yet to look at it.
     Claimed = "claimed",
     NeedsSpot = "needs-spot",
+    /// In the group of an on-demand instance.
+    NeedsReplacement = "needs-replacement",
     NeedsOnDemand = "needs-on-demand",
     /// More is live in a group than is desired, because of an instance of ours.
     NeedsResize = "needs-resize",
@@ -43,12 +48,18 @@ outcomes! {
     DrainEnded = "drain-ended",
     ReadyToRemove = "ready-to-remove",
     ReadyToScaleDown = "ready-to-scale-down",
+    NeedsHeartbeat = "needs-heartbeat",
+    ReadyToComplete = "ready-to-complete",
+    PoweredOff = "powered-off",
+    /// A launch hook of ours holds a new instance.
+    LaunchHeld = "launch-held",
     Settled = "settled",
 
     // Something is waited for.
     AwaitingInstance = "awaiting-instance",
     Starting = "starting",
     Joining = "joining",
+    LaunchJoining = "launch-joining",
     Evicting = "evicting",
     /// A forced drain goes on although the table can't be reached.
     Unrecorded = "unrecorded",
@@ -66,6 +77,11 @@ outcomes! {
     Cancelled = "cancelled",
     Drained = "drained",
     DeadlineReached = "deadline-reached",
+    HookCompleted = "hook-completed",
+    /// Other executions have been started for it.
+    Dispatched = "dispatched",
+    /// It added a hook to work that is under way.
+    Merged = "merged",
     HandedOver = "handed-over",
     Observed = "observed",
     Duplicate = "duplicate",
@@ -118,11 +134,13 @@ pub struct Cursor {
     pub round: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drain: Option<DrainCursor>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub launch: Option<LaunchCursor>,
 }
 
 impl Cursor {
     pub fn new(record: RecordId) -> Self {
-        Self { format: FORMAT, record, round: 0, drain: None }
+        Self { format: FORMAT, record, round: 0, drain: None, launch: None }
     }
 
     /// For the drain of one of the record's members.
@@ -131,6 +149,7 @@ impl Cursor {
             instance: member.instance.clone(),
             group: record.spot.group.clone(),
             node_names: member.names(),
+            notice: member.notice.as_ref().filter(|notice| !notice.given_up).map(|notice| notice.kind),
             cutoff: member.cutoff(),
             cordoned_at: None,
             empty_at: None,
@@ -148,6 +167,8 @@ pub struct DrainCursor {
     /// Whose settings apply.
     pub group: GroupName,
     pub node_names: Vec<NodeName>,
+    /// What it is drained for, unless it is a fallback or surplus.
+    pub notice: Option<NoticeKind>,
     /// When a forced drain ends.
     pub cutoff: Option<Timestamp>,
     /// When the node was first seen cordoned.
@@ -157,4 +178,19 @@ pub struct DrainCursor {
     /// The event, for as long as it has not been recorded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unrecorded: Option<Value>,
+}
+
+/// All there is to know about a launch hook, which has no record.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LaunchCursor {
+    pub instance: InstanceId,
+    pub group: GroupName,
+    pub hook: String,
+    /// When to stop waiting for its Node.
+    pub until: Timestamp,
+    /// It is bound for a warm pool, so there is no Node to wait for.
+    pub warming: bool,
+    /// Look only once, since the sweeper will again.
+    pub once: bool,
 }

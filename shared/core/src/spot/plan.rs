@@ -1,9 +1,9 @@
 //! The one thing to do next for a record, or what it waits for.
 
 use super::{
-    arrivals, closing,
+    arrivals, closing, duties,
     outcome::Outcome,
-    record::{Phase, Presence, Record, Role, Side},
+    record::{Member, Phase, Presence, Record, Role, Side},
     removal, search,
     seen::Seen,
 };
@@ -20,6 +20,10 @@ pub enum Action {
     Drain(InstanceId),
     Remove(InstanceId),
     ScaleDown(InstanceId),
+    Heartbeat(InstanceId),
+    CompleteHooks(InstanceId),
+    /// Apply the out-of-service taint.
+    Fence(InstanceId),
     Close,
 }
 
@@ -45,6 +49,9 @@ impl Plan {
             Action::Drain(_) => Outcome::Draining,
             Action::Remove(_) => Outcome::ReadyToRemove,
             Action::ScaleDown(_) => Outcome::ReadyToScaleDown,
+            Action::Heartbeat(_) => Outcome::NeedsHeartbeat,
+            Action::CompleteHooks(_) => Outcome::ReadyToComplete,
+            Action::Fence(_) => Outcome::PoweredOff,
             Action::Close => Outcome::Settled,
         };
         Self { action: Some(action), ..Self::wait(outcome, reason) }
@@ -64,6 +71,11 @@ impl Plan {
             Outcome::Blocked
         };
         Self::wait(outcome, reason)
+    }
+
+    /// Says nothing, but ends the wait in time.
+    pub fn reminder(at: Timestamp) -> Self {
+        Self::wait(Outcome::Blocked, Reason::NothingLeft).until(at)
     }
 
     pub fn until(self, at: Timestamp) -> Self {
@@ -107,6 +119,12 @@ pub fn next(record: &Record, seen: &Seen) -> Plan {
             .chain(open_slots(record, seen))
             .collect(),
     };
+    if record.is_pressed() {
+        concerns.retain(|plan| !matches!(plan.action, Some(Action::Prepare(_) | Action::Drain(_))));
+    }
+    let (urgent, other): (Vec<_>, Vec<_>) = duties::plans(record, seen).into_iter().partition(|it| it.action.is_some());
+    concerns.splice(0..0, urgent);
+    concerns.extend(other);
     let marked = record.members.iter().find(|member| member.cordoned || member.shielded);
     if concerns.is_empty() {
         let reason = marked.map_or(Reason::NothingLeft, |member| Reason::Unmarking { node: member.label() });
@@ -128,7 +146,7 @@ fn call_in_doubt(record: &Record, seen: &Seen) -> Option<Plan> {
     } else if let Err(reason) = seen.gate.may_launch(Urgency::Forced) {
         Plan::wait(Outcome::Blocked, reason)
     } else {
-        Plan::act(Action::Launch(pending.side), reason)
+        launch(record, pending.side, reason)
     })
 }
 
@@ -178,7 +196,12 @@ fn capacity(record: &Record, seen: &Seen) -> Option<Plan> {
         Side::Spot => Reason::Launching { group },
         Side::OnDemand => Reason::FallingBack { why: why_not_spot(record) },
     };
-    Some(Plan::act(Action::Launch(want.side), reason))
+    Some(launch(record, want.side, reason))
+}
+
+fn launch(record: &Record, side: Side, reason: Reason) -> Plan {
+    let plan = Plan::act(Action::Launch(side), reason);
+    if side == Side::Spot && !record.on_spot { Plan { outcome: Outcome::NeedsReplacement, ..plan } } else { plan }
 }
 
 /// Why nothing is being launched though spot is still wanted.
@@ -209,20 +232,14 @@ fn newcomers(record: &Record, seen: &Seen) -> impl Iterator<Item = Plan> {
     kept.filter_map(move |member| if moving { seen.unfit(member) } else { seen.unready(member) }).map(Plan::progress)
 }
 
-/// Forced work comes first: a voluntary drain can keep the execution busy for minutes.
-fn leavers(record: &Record, seen: &Seen) -> Vec<Plan> {
-    let mut leavers: Vec<_> = (record.members.iter())
-        .filter(|member| match member.presence {
-            Presence::Live if member.role == Role::Keep => false,
-            Presence::Live if member.role == Role::Released => member.is_forced_draining(seen.now),
-            Presence::Live | Presence::Off { .. } => true,
-            Presence::Out => member.is_forced_draining(seen.now),
-        })
-        .collect();
-    if leavers.iter().any(|member| member.is_live() && member.urgency() == Urgency::Forced) {
-        leavers.retain(|member| member.urgency() == Urgency::Forced);
-    }
-    leavers.into_iter().map(|member| removal::plan(record, seen, member)).collect()
+fn leavers(record: &Record, seen: &Seen) -> impl Iterator<Item = Plan> {
+    let leaves = |member: &&Member| match member.presence {
+        Presence::Live if member.role == Role::Keep => false,
+        Presence::Live if member.role == Role::Released => member.is_forced_draining(seen.now),
+        Presence::Live | Presence::Off { .. } => true,
+        Presence::Out => member.is_forced_draining(seen.now),
+    };
+    record.members.iter().filter(leaves).map(|member| removal::plan(record, seen, member))
 }
 
 fn way_back(record: &Record, seen: &Seen) -> Option<Plan> {

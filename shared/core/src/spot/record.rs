@@ -1,6 +1,12 @@
 //! The record of one lost instance: the truth about what we hold, owe and are waiting for.
 
-use super::{books::Book, event::Notice, outcome::Outcome, sharing::Seat};
+use super::{
+    books::Book,
+    duties::HeldHook,
+    notice::{Notice, NoticeKind},
+    outcome::Outcome,
+    sharing::Seat,
+};
 use crate::{
     cluster::Resources,
     gate::Urgency,
@@ -26,6 +32,8 @@ pub struct Record {
     /// Where to launch first.
     pub zone: Option<Zone>,
     pub pin: Pin,
+    /// False where the lost instance was on-demand. The spot side is then simply its own group.
+    pub on_spot: bool,
     pub spot: Book,
     /// The spot group's desired capacity when the record was opened.
     pub spot_desired_before: i32,
@@ -184,6 +192,10 @@ pub struct Member {
     pub unverified: bool,
     pub notice: Option<Notice>,
     pub drain: Drain,
+    /// Terminate hooks that are ours to complete.
+    pub hooks: Vec<HeldHook>,
+    /// Its Node gets the out-of-service taint once EC2 says that it is off.
+    pub to_fence: bool,
     /// Its Node may carry our voluntary cordon.
     pub cordoned: bool,
     /// Its Node may carry our annotation against Cluster Autoscaler.
@@ -259,6 +271,8 @@ impl Member {
             unverified: false,
             notice: None,
             drain: Drain::default(),
+            hooks: Vec::new(),
+            to_fence: false,
             cordoned: false,
             shielded: false,
         }
@@ -270,6 +284,12 @@ impl Member {
 
     pub fn is_kept(&self) -> bool {
         self.role == Role::Keep && self.is_live()
+    }
+
+    /// Whether it has the kind of notice that Capacity Rebalancing acts on.
+    pub fn is_at_risk(&self) -> bool {
+        let of_spot = |notice: &Notice| matches!(notice.kind, NoticeKind::Recommendation | NoticeKind::Warning);
+        self.role == Role::Doomed && self.notice.as_ref().is_some_and(of_spot)
     }
 
     /// When its forced drain ends.
@@ -347,6 +367,19 @@ impl Record {
         let serves =
             |member: &Member| member.role == Role::Doomed && member.joined && member.urgency() == Urgency::Voluntary;
         if self.leaving().any(serves) { Urgency::Voluntary } else { Urgency::Forced }
+    }
+
+    /// The member that the pending call terminates.
+    pub fn being_removed(&self) -> Option<&InstanceId> {
+        match &self.pending.as_ref()?.call {
+            Call::Terminate { instance, .. } => Some(instance),
+            Call::Launch { .. } | Call::SetDesired { .. } => None,
+        }
+    }
+
+    /// Whether forced work needs its owner, who must not be busy with a voluntary drain then.
+    pub fn is_pressed(&self) -> bool {
+        self.members.iter().any(|it| it.has_duties() || (it.is_live() && it.urgency() == Urgency::Forced))
     }
 
     /// The fallback, while its instance is still the one that we keep.

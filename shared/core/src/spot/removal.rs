@@ -3,7 +3,7 @@
 use super::{
     outcome::Outcome,
     plan::{Action, Plan},
-    record::{Call, Member, Phase, Presence, Record, Role, Side},
+    record::{Member, Phase, Presence, Record, Role, Side},
     search,
     seen::Seen,
 };
@@ -80,20 +80,16 @@ impl Member {
 pub fn undisturbed_drain<'a>(record: &'a Record, instance: &InstanceId) -> Option<(&'a Member, Timestamp)> {
     let member = record.member(instance)?;
     let Phase::Running { since } = member.drain.phase else { return None };
-    let news = |member: &Member| {
-        let noticed = member.notice.as_ref().is_some_and(|notice| !notice.given_up);
-        member.is_live() && (member.urgency() == Urgency::Forced || (noticed && member.role == Role::Keep))
-    };
-    (record.cancelled_at.is_none() && !record.members.iter().any(news)).then_some((member, since))
+    let newly_doomed = |it: &Member| it.is_kept() && it.notice.as_ref().is_some_and(|notice| !notice.given_up);
+    let news = record.cancelled_at.is_some() || record.is_pressed() || record.members.iter().any(newly_doomed);
+    (!news).then_some((member, since))
 }
 
 /// Stops voluntary drains whose conditions no longer hold.
 pub fn stop_unsafe_drains(record: &mut Record, seen: &Seen) {
     for at in 0..record.members.len() {
         let member = &record.members[at];
-        let being_removed = record.pending.as_ref().is_some_and(
-            |pending| matches!(&pending.call, Call::Terminate { instance, .. } if *instance == member.instance),
-        );
+        let being_removed = record.being_removed() == Some(&member.instance);
         if member.is_draining_voluntarily()
             && !being_removed
             && (!member.is_live() || objection(record, seen, member).is_some())
@@ -110,7 +106,7 @@ pub fn plan(record: &Record, seen: &Seen, member: &Member) -> Plan {
         let reason = Reason::LeftToAws { instance: member.instance.clone(), group: group.name.clone() };
         (seen.now < since + LEFT_TO_AWS).then(|| Plan::wait(Outcome::AwaitingDrain, reason))
     };
-    let rebalanced = seen.rebalances(member.side) && member.role == Role::Doomed;
+    let rebalanced = seen.rebalances(member.side) && member.is_at_risk();
     let draining = || {
         let reason = member.drain.blocker.clone().unwrap_or_else(|| Reason::Draining { node: member.label() });
         Plan::wait(Outcome::AwaitingDrain, reason)

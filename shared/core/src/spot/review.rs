@@ -1,8 +1,10 @@
 //! Brings a record's members up to date with what has been seen.
 
 use super::{
+    duties,
     memory::Lesson,
-    record::{Call, Member, Phase, Presence, Record, Role, Side},
+    notice::NoticeKind,
+    record::{Member, Phase, Presence, Record, Role, Side},
     removal, search,
     seen::{Seen, Sight},
 };
@@ -23,10 +25,7 @@ pub fn presence(record: &mut Record, seen: &Seen, described: &[Instance], lesson
             lose_group(record, side);
         }
     }
-    let being_removed = match record.pending.as_ref().map(|pending| &pending.call) {
-        Some(Call::Terminate { instance, .. }) => Some(instance.clone()),
-        Some(Call::Launch { .. } | Call::SetDesired { .. }) | None => None,
-    };
+    let being_removed = record.being_removed().cloned();
     let mut lost = Vec::new();
     for member in record.members.iter_mut().filter(|member| Some(&member.instance) != being_removed.as_ref()) {
         let was_kept = member.is_kept();
@@ -39,7 +38,7 @@ pub fn presence(record: &mut Record, seen: &Seen, described: &[Instance], lesson
         if was_kept && !member.is_kept() {
             lost.push((member.side, member.instance.clone()));
         }
-        if let (Some(_), Some(notice)) = (member.cutoff(), &member.notice) {
+        if let Some(notice) = member.notice.as_ref().filter(|notice| notice.kind == NoticeKind::Warning) {
             lessons.push((member.side, Lesson::Warned(member.zone.clone(), notice.at)));
         }
     }
@@ -166,13 +165,16 @@ pub fn roles(record: &mut Record, seen: &Seen) {
         release_what_must_stay(record, seen);
     }
     removal::stop_unsafe_drains(record, seen);
+    duties::review(record, seen);
     forget_finished(record, seen.now);
 }
 
 pub fn forget_finished(record: &mut Record, now: Timestamp) {
+    let being_removed = record.being_removed().cloned();
     let finished = |member: &mut Member| {
         let out = member.presence == Presence::Out || member.role == Role::Released;
-        out && !member.is_forced_draining(now) && !member.cordoned && !member.shielded
+        let booked = being_removed.as_ref() != Some(&member.instance);
+        out && booked && !member.is_forced_draining(now) && !member.has_duties() && !member.cordoned && !member.shielded
     };
     let released = record.members.extract_if(.., finished).filter(|member| member.role == Role::Released);
     record.released.extend(released.map(|member| member.instance));
@@ -181,7 +183,9 @@ pub fn forget_finished(record: &mut Record, now: Timestamp) {
 fn give_up_recommendations(record: &mut Record, seen: &Seen) {
     for member in record.members.iter_mut().filter(|member| member.role == Role::Doomed && member.is_live()) {
         let expired = |at| seen.now >= at + seen.settings.recommendation_timeout;
-        if let Some(notice) = member.notice.as_mut().filter(|notice| notice.deadline.is_none() && expired(notice.at)) {
+        if let Some(notice) =
+            member.notice.as_mut().filter(|notice| notice.kind == NoticeKind::Recommendation && expired(notice.at))
+        {
             notice.given_up = true;
             member.role = Role::Keep;
             member.drain = Default::default();

@@ -150,7 +150,7 @@ fn obstacle(record: &Record, seen: &Seen, want: Want, lessons: &mut Lessons) -> 
     }
     let failure = snapshot.last_failure.as_ref().filter(|failure| expected && failure.at >= attempt.since);
     // Capacity Rebalancing launches only into a safer pool. Until the warning, X is as good as any.
-    let patient = expected && seen.rebalances(side) && record.urgency() == Urgency::Voluntary;
+    let patient = expected && record.slots(side) <= 0 && record.urgency() == Urgency::Voluntary;
     if patient {
         return None;
     }

@@ -24,6 +24,8 @@ pub struct Seen {
     pub spot: GroupView,
     pub on_demand: GroupView,
     pub nodes: BTreeMap<InstanceId, Sight>,
+    /// The members that EC2 has just described as stopped or terminated.
+    pub off: Vec<InstanceId>,
     /// The other open records, read only where [`super::review::needs_peers`] says so.
     pub peers: Option<Vec<Record>>,
 }

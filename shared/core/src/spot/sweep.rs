@@ -1,7 +1,7 @@
 //! What the sweeper concludes from the open records and the groups.
 
 use super::{
-    event::{Notice, NoticeKind},
+    notice::{Notice, NoticeKind},
     record::{Member, Pin, Presence, Record, Role, Side},
 };
 use crate::{
@@ -73,7 +73,7 @@ pub fn cover_taken(instance: &Instance, snapshot: &Snapshot, units: i32, now: Ti
     record.members.push(Member {
         role: Role::Doomed,
         presence: Presence::Out,
-        notice: Some(Notice { kind: NoticeKind::Warning, at: now, deadline: Some(now), given_up: false }),
+        notice: Some(Notice { kind: NoticeKind::Warning, at: now, deadline: Some(now), window: None, given_up: false }),
         ..Member::new(instance.id.clone(), Side::Spot, instance.zone.clone(), units, now)
     });
     record

@@ -105,8 +105,10 @@ fn a_taint_needs_a_toleration_that_matches_it() {
         ("NoSchedule", Some(["other", "Exists", "", ""]), false),
     ];
     for (effect, toleration, fits) in cases {
-        let host =
-            Node { taints: vec![Taint { key: "team".into(), value: "a".into(), effect: effect.into() }], ..node("a") };
+        let host = Node {
+            taints: vec![Taint { key: "team".into(), value: "a".into(), effect: effect.into(), added_at: None }],
+            ..node("a")
+        };
         let parse = |[key, operator, value, effect]: [String; 4]| Toleration { key, operator, value, effect };
         let tolerations = toleration.iter().map(|it| parse(it.map(String::from))).collect();
         let mover = needing(Needs { tolerations, ..Needs::default() });

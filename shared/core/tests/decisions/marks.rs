@@ -29,10 +29,10 @@ fn undoing_our_marks_leaves_exactly_those_that_others_made() {
             ..node("a")
         };
         let mut node = before.clone();
-        apply(&mut node, cordon(&before, Urgency::Voluntary));
+        apply(&mut node, cordon(&before, Urgency::Voluntary, None));
         apply(&mut node, shield(&before));
         assert!(node.unschedulable && node.labels.contains_key(NO_LOAD_BALANCERS));
-        assert_eq!((cordon(&node, Urgency::Voluntary), shield(&node)), (None, None));
+        assert_eq!((cordon(&node, Urgency::Voluntary, None), shield(&node)), (None, None));
 
         let patch = undo(&node, true, true, NOW);
         apply(&mut node, Some(patch));
@@ -46,7 +46,7 @@ fn a_forced_cordon_is_never_undone_whichever_came_first() {
     for order in [[Urgency::Voluntary, Urgency::Forced], [Urgency::Forced, Urgency::Voluntary]] {
         let mut node = node("a");
         for urgency in order {
-            let patch = cordon(&node, urgency);
+            let patch = cordon(&node, urgency, None);
             apply(&mut node, patch);
         }
         let patch = undo(&node, true, true, NOW);

@@ -1,7 +1,7 @@
 //! The capacity steps. Each looks, does the one action that it is named for if that is still what
 //! comes next, and reports what comes after.
 
-use super::{end, executions, go_on, handed_over, launch, look::look, prepare, remove, resize, work::Work};
+use super::{duties, end, executions, go_on, handed_over, launch, look::look, prepare, remove, resize, work::Work};
 use crate::{
     StepError,
     ports::{Answer, PortError, Ports},
@@ -23,15 +23,19 @@ use bailiff_core::{
 use jiff::SignedDuration;
 
 /// Each step, and the outcome whose action it may take.
-const STEPS: [(&str, Option<Outcome>); 9] = [
+const STEPS: [(&str, Option<Outcome>); 13] = [
     ("CheckProgress", None),
     ("LaunchSpot", Some(Outcome::NeedsSpot)),
+    ("LaunchReplacement", Some(Outcome::NeedsReplacement)),
     ("LaunchOnDemand", Some(Outcome::NeedsOnDemand)),
     ("MatchDesiredCapacity", Some(Outcome::NeedsResize)),
     ("RecordFallback", Some(Outcome::FellBack)),
     ("PrepareDrain", Some(Outcome::ReadyToDrain)),
     ("RemoveInstance", Some(Outcome::ReadyToRemove)),
     ("ScaleDownOnDemand", Some(Outcome::ReadyToScaleDown)),
+    ("ExtendHook", Some(Outcome::NeedsHeartbeat)),
+    ("CompleteHook", Some(Outcome::ReadyToComplete)),
+    ("TaintOutOfService", Some(Outcome::PoweredOff)),
     ("CloseRecord", Some(Outcome::Settled)),
 ];
 
@@ -101,6 +105,9 @@ async fn act(work: &mut Work<'_>, action: Action, plan: &Plan) -> Answer<Acted> 
         Action::RecordFallback => record_fallback(work, &plan.reason).await,
         Action::Prepare(instance) => prepare::prepare(work, &instance).await,
         Action::Remove(instance) | Action::ScaleDown(instance) => remove::remove(work, &instance).await,
+        Action::Heartbeat(instance) => duties::answer_hooks(work, &instance, false).await,
+        Action::CompleteHooks(instance) => duties::answer_hooks(work, &instance, true).await,
+        Action::Fence(instance) => duties::fence(work, &instance).await,
         Action::Close => close(work).await,
         // The other function's to do. No step of this one is named for it.
         Action::Drain(_) => Ok(Acted::Done),
@@ -109,9 +116,11 @@ async fn act(work: &mut Work<'_>, action: Action, plan: &Plan) -> Answer<Acted> 
 
 async fn conclude(mut work: Work<'_>, plan: &Plan, cursor: &Cursor) -> Answer<Output> {
     let pause = plan.pause(&work.record, &work.seen);
-    // Asking again for a turn is no news.
+    // Neither a heartbeat nor asking again for a turn is news.
     let queued = plan.action.is_some() && matches!(work.record.status.reason, Reason::GroupBusy { .. });
-    let news = !queued && work.record.set_status(plan.outcome, plan.reason.clone(), work.seen.now);
+    let news = !queued
+        && plan.outcome != Outcome::NeedsHeartbeat
+        && work.record.set_status(plan.outcome, plan.reason.clone(), work.seen.now);
     work.save().await?;
     if news {
         work.tell().await;

@@ -10,8 +10,9 @@ use crate::{
     table,
 };
 use bailiff_core::{
-    ids::ExecutionName,
-    limits::ROUNDS_PER_EXECUTION,
+    config::Mode,
+    ids::{ExecutionName, NodeName},
+    limits::{DEADLINE_MARGIN, ROUNDS_PER_EXECUTION},
     reason::Reason,
     spot::{
         outcome::{Cursor, DrainCursor, Outcome, Output},
@@ -24,6 +25,7 @@ use bailiff_core::{
 use jiff::{SignedDuration, Timestamp};
 
 /// Short, because a budget that frees up or a pod's time that runs out is only noticed between slices.
+/// It is longer only in the middle of a drain of many minutes.
 const FORCED_PAUSE: SignedDuration = SignedDuration::from_secs(2);
 
 pub async fn drain_node(ports: Ports<'_>, me: &ExecutionName, cursor: Cursor) -> Result<Output, StepError> {
@@ -68,15 +70,20 @@ impl DrainStep<'_> {
         if noted == Some(Noted::NotMine) {
             return handed_over(&self.cursor);
         }
-        if first && self.drain.cordoned_at.is_some() {
-            let deadline = cutoff + bailiff_core::limits::DEADLINE_MARGIN;
-            self.tell(&control, Outcome::Draining, &Reason::Warned { instance: self.drain.instance.clone(), deadline })
-                .await;
+        if let Some(notice) = self.drain.notice.filter(|_| first && self.drain.cordoned_at.is_some()) {
+            let cause = notice.reason(&self.drain.instance, cutoff + DEADLINE_MARGIN);
+            self.event(&control, notice.event_reason(), &cause, false).await;
+            self.tell(&control, Outcome::Draining, &cause).await;
+        }
+        if noted == Some(Noted::News) && outcome != Outcome::Evicting {
+            self.tell_end(&control, outcome == Outcome::Drained, &reason).await;
         }
         if noted == Some(Noted::News) {
             self.tell(&control, outcome, &reason).await;
         }
-        let pause = FORCED_PAUSE.min(cutoff.duration_since(now));
+        let left = cutoff.duration_since(now);
+        let waited = self.drain.cordoned_at.map_or(FORCED_PAUSE, |at| now.duration_since(at));
+        let pause = (waited.min(left) / 60).max(FORCED_PAUSE).min(left);
         match (self.drain.unrecorded.is_some(), outcome) {
             (true, _) if now >= cutoff => end(Outcome::NeverRecorded, &reason),
             (true, _) => self.again(Outcome::Unrecorded, &reason, pause),
@@ -112,8 +119,10 @@ impl DrainStep<'_> {
         let Some(record) = record.filter(|record| record.owner.execution == *self.me) else {
             return Ok(handed_over(&self.cursor));
         };
-        let undisturbed =
-            removal::undisturbed_drain(&record, &instance).filter(|_| self.cursor.round < ROUNDS_PER_EXECUTION);
+        let undisturbed = removal::undisturbed_drain(&record, &instance).filter(|(member, _)| {
+            let hardens = member.notice.as_ref().and_then(|notice| notice.hardens_at());
+            self.cursor.round < ROUNDS_PER_EXECUTION && hardens.is_none_or(|at| ports.clock.now() < at)
+        });
         let Some((member, since)) = undisturbed else { return Ok(self.back(&Reason::Draining { node: self.label() })) };
         let control = Control::read(ports).await?;
         let progress = match self.uncovered(&record, member).await {
@@ -142,8 +151,12 @@ impl DrainStep<'_> {
         if noted == Some(true) {
             self.tell(&control, Outcome::Draining, &reason).await;
         }
+        if noted.is_some() && !matches!(phase, Phase::Running { .. }) {
+            self.tell_end(&control, phase == Phase::Done, &reason).await;
+        }
+        let pause = (now.duration_since(since) / 60).min(settings.min_retry_pause).max(settings.poll_interval);
         let goes_on = noted.is_some() && matches!(phase, Phase::Running { .. });
-        Ok(if goes_on { self.again(Outcome::Evicting, &reason, settings.poll_interval) } else { self.back(&reason) })
+        Ok(if goes_on { self.again(Outcome::Evicting, &reason, pause) } else { self.back(&reason) })
     }
 
     /// Why the member's pods have nowhere to go, going by the Nodes as they are now.
@@ -168,7 +181,13 @@ impl DrainStep<'_> {
     async fn slice(&mut self, control: &Control) -> Progress {
         let (gate, settings) = (control.gate(&self.drain.group), control.settings(&self.drain.group));
         match &self.sight {
-            Sight::Node(node) => Slice { ports: self.ports, gate: &gate, settings, node }.run(&mut self.drain).await,
+            Sight::Node(node) => {
+                let progress = Slice { ports: self.ports, gate: &gate, settings, node }.run(&mut self.drain).await;
+                if settings.cordon_only && !node.unschedulable && self.drain.cordoned_at.is_some() {
+                    self.event(control, "Cordon", &Reason::Draining { node: self.label() }, false).await;
+                }
+                progress
+            }
             Sight::Absent if self.drain.cordoned_at.is_some() => Progress::Done,
             // It may be about to register, or go by a name that we don't know.
             Sight::Absent => Progress::Blocked(Reason::NoNode { instance: self.drain.instance.clone() }),
@@ -180,10 +199,26 @@ impl DrainStep<'_> {
         self.sight.node().map_or_else(|| self.drain.instance.to_string(), |node| node.name.to_string())
     }
 
+    /// The Node, if an Event may be left on it.
+    fn audience(&self, control: &Control) -> Option<&NodeName> {
+        self.sight.node().map(|node| &node.name).filter(|_| control.settings(&self.drain.group).mode == Mode::Enforce)
+    }
+
     async fn tell(&self, control: &Control, outcome: Outcome, reason: &Reason) {
-        let enforcing = control.settings(&self.drain.group).mode == bailiff_core::config::Mode::Enforce;
-        let node = self.sight.node().map(|node| &node.name).filter(|_| enforcing);
-        report::news(self.ports, self.cursor.record.as_str(), node, outcome, reason).await;
+        report::news(self.ports, self.cursor.record.as_str(), self.audience(control), outcome, reason).await;
+    }
+
+    /// Under the reasons that aws-node-termination-handler gives the end of a drain.
+    async fn tell_end(&self, control: &Control, empty: bool, reason: &Reason) {
+        if !control.settings(&self.drain.group).cordon_only {
+            self.event(control, if empty { "CordonAndDrain" } else { "CordonAndDrainError" }, reason, !empty).await;
+        }
+    }
+
+    async fn event(&self, control: &Control, name: &str, reason: &Reason, warning: bool) {
+        if let Some(node) = self.audience(control) {
+            report::event(self.ports, node, name, reason, warning).await;
+        }
     }
 
     fn again(self, outcome: Outcome, reason: &Reason, pause: SignedDuration) -> Output {

@@ -1,6 +1,6 @@
 //! Observes a record's world and brings the record up to date. Every capacity step begins with this.
 
-use super::{resize, work::Work};
+use super::{executions, report, resize, work::Work};
 use crate::{
     control::Control,
     groups, lookup,
@@ -18,7 +18,7 @@ use bailiff_core::{
     spot::{
         arrivals,
         claim::Claim,
-        closing,
+        closing, duties,
         record::{Member, Phase, Record, Side},
         review, search,
         seen::{GroupView, Seen, Sight},
@@ -40,11 +40,22 @@ pub async fn look(ports: Ports<'_>, stored: Read<Record>) -> Answer<Work<'_>> {
         Some(book) => view(ports, &book.group, max_age).await?,
         None => GroupView::default(),
     };
-    let seen = Seen { now: ports.clock.now(), settings, gate, spot, on_demand, nodes: BTreeMap::new(), peers: None };
+    let seen = Seen {
+        now: ports.clock.now(),
+        settings,
+        gate,
+        spot,
+        on_demand,
+        nodes: BTreeMap::new(),
+        off: Vec::new(),
+        peers: None,
+    };
     let mut work = Work { ports, record, seen, lessons: Vec::new(), stored };
 
     resize::inquire(&mut work).await?;
+    harden(&mut work).await?;
     let described = describe(&work).await;
+    work.seen.off = described.iter().filter(|it| it.power == Power::Off).map(|it| it.id.clone()).collect();
     review::presence(&mut work.record, &work.seen, &described, &mut work.lessons);
     let mut searched = Vec::new();
     for side in Side::BOTH {
@@ -79,13 +90,30 @@ pub async fn view(ports: Ports<'_>, group: &GroupName, max_age: SignedDuration) 
     Ok(GroupView { snapshot, memory })
 }
 
+/// Starts the forced drains of members whose maintenance is near.
+async fn harden(work: &mut Work<'_>) -> Answer<()> {
+    for instance in duties::harden(&mut work.record, work.seen.now) {
+        work.save().await?;
+        if let Some(member) = work.record.member(&instance) {
+            executions::start_drainer(work.ports.workflows, &work.record, member).await?;
+        }
+    }
+    Ok(())
+}
+
 /// Asks EC2 about members whose Node has no name yet, and about those that it may have taken by now.
 async fn describe(work: &Work<'_>) -> Vec<Instance> {
     let of_interest = |member: &&Member| {
         member.is_live()
             && (member.names().is_empty() || member.cutoff().is_some_and(|at| work.seen.now >= at + READ_LAG))
     };
-    let ids: Vec<_> = work.record.members.iter().filter(of_interest).map(|member| member.instance.clone()).collect();
+    let ids: Vec<_> = work
+        .record
+        .members
+        .iter()
+        .filter(|it| of_interest(it) || it.to_fence)
+        .map(|member| member.instance.clone())
+        .collect();
     if ids.is_empty() {
         return Vec::new();
     }
@@ -136,11 +164,11 @@ async fn offer_stand_in(work: &mut Work<'_>) -> Answer<()> {
 }
 
 async fn sights(work: &Work<'_>) -> BTreeMap<InstanceId, Sight> {
-    let watched = work.record.members.iter().filter(|it| it.is_live() || it.cordoned || it.shielded);
+    let watched = work.record.members.iter().filter(|it| it.is_live() || it.has_duties() || it.cordoned || it.shielded);
     let sights = watched.map(async |member| {
         let names = member.names();
         let sight = match lookup::node(work.ports, &member.instance, &names).await {
-            Sight::Absent if member.node.is_none() && member.is_overdue(&work.seen) => {
+            Sight::Absent if member.node.is_none() && (member.is_overdue(&work.seen) || member.has_duties()) => {
                 lookup::node_by_any_name(work.ports, &member.instance).await
             }
             Sight::Absent if names.is_empty() => {
@@ -191,10 +219,14 @@ async fn mark(work: &mut Work<'_>) -> Answer<()> {
             Ok(()) => {
                 member.cordoned &= !uncordoned;
                 member.shielded &= !unshielded;
+                if patch.unschedulable == Some(false) {
+                    let reason = Reason::Unmarking { node: node.to_string() };
+                    report::event(work.ports, &node, "Uncordon", &reason, false).await;
+                }
             }
             // The next look tries again.
             Err(PortError::Conflict) => {}
-            Err(error) => super::report::warn(work.ports, node.as_str(), "mark-failed", error),
+            Err(error) => report::warn(work.ports, node.as_str(), "mark-failed", error),
         }
     }
     review::forget_finished(&mut work.record, work.seen.now);

@@ -2,19 +2,24 @@
 
 pub mod admit;
 pub mod advance;
+mod claiming;
 pub mod draining;
+mod duties;
 pub mod executions;
+pub mod filter;
 mod launch;
+pub mod launch_hook;
 mod look;
 mod prepare;
 mod remove;
 mod report;
 mod resize;
 pub mod sweeper;
+mod target;
 mod unannounced;
 mod work;
 
-use crate::StepError;
+use crate::{StepError, ports::Ports};
 use bailiff_core::{
     reason::Reason,
     spot::outcome::{Cursor, Outcome, Output},
@@ -41,6 +46,12 @@ fn go_on(outcome: Outcome, reason: &Reason, wait: SignedDuration, cursor: Cursor
 /// An output that ends the execution.
 fn end(outcome: Outcome, reason: &Reason) -> Output {
     Output { outcome, reason: reason.to_string(), wait_seconds: 0, cursor: None }
+}
+
+/// The same for an event that calls for no more work, with a line in the log.
+fn decline(ports: Ports<'_>, subject: &str, outcome: Outcome, reason: &Reason) -> Output {
+    report::log(ports, subject, outcome, reason);
+    end(outcome, reason)
 }
 
 fn handed_over(cursor: &Cursor) -> Output {

@@ -16,10 +16,14 @@ pub fn warn(ports: Ports<'_>, subject: &str, what: &str, error: impl ToString) {
 /// Logs it, and leaves a Kubernetes Event on the node if there is one to reach.
 pub async fn news(ports: Ports<'_>, subject: &str, node: Option<&NodeName>, outcome: Outcome, reason: &Reason) {
     log(ports, subject, outcome, reason);
-    let Some(node) = node.cloned() else { return };
-    let event =
-        NodeEvent { node, reason: outcome.event_reason(), message: reason.to_string(), warning: outcome.is_trouble() };
+    if let Some(node) = node {
+        event(ports, node, &outcome.event_reason(), reason, outcome.is_trouble()).await;
+    }
+}
+
+pub async fn event(ports: Ports<'_>, node: &NodeName, name: &str, reason: &Reason, warning: bool) {
+    let event = NodeEvent { node: node.clone(), reason: name.into(), message: reason.to_string(), warning };
     if let Err(error) = ports.nodes.announce(&event).await {
-        warn(ports, subject, "event-lost", error);
+        warn(ports, node.as_str(), "event-lost", error);
     }
 }

@@ -40,7 +40,7 @@ pub struct Summary {
     adopted: usize,
     /// Resting records for which an instance had arrived.
     woken: usize,
-    missed_warnings: usize,
+    missed_events: usize,
     /// Records opened for capacity that a group is failing to replace.
     covered: usize,
 }
@@ -54,7 +54,7 @@ pub async fn sweep(ports: Ports<'_>) -> Answer<Summary> {
     let mut summary = Summary::default();
     let copied = copy_config(ports).await;
     let found = unannounced::find(ports).await;
-    (summary.missed_warnings, summary.covered) = found.clone().unwrap_or_default();
+    (summary.missed_events, summary.covered) = found.clone().unwrap_or_default();
     let tended = tend_records(ports, began + BUDGET, &mut summary).await;
     let breakers = count_breakers(ports).await;
     let hour = ExecutionName::new(format!("self-check-{}", began.strftime("%Y-%m-%dT%H")));

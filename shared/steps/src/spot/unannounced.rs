@@ -1,4 +1,4 @@
-//! Losses that no event told us of: warnings that never arrived, and groups that stay short.
+//! Losses that no event told us of: warnings and hooks that never arrived, and groups that stay short.
 
 use super::{executions, report};
 use crate::{
@@ -14,8 +14,9 @@ use bailiff_core::{
     reason::Reason,
     spot::{
         claim::{self, Before, Claim},
-        event::{Event, NoticeKind},
+        event,
         memory::Memory,
+        notice::NoticeKind,
         outcome::Outcome,
         record::Record,
         sweep,
@@ -27,7 +28,7 @@ use jiff::Timestamp;
 /// Records opened for one group in one pass. The next pass goes on.
 const MOST_COVERED: usize = 25;
 
-/// Returns how many missed warnings it sent on, and how many records it opened.
+/// Returns how many missed events it sent on, and how many records it opened.
 pub async fn find(ports: Ports<'_>) -> Answer<(usize, usize)> {
     let ours = ports.fleet.groups(ports.cluster).await?;
     if ours.is_empty() {
@@ -46,6 +47,9 @@ pub async fn find(ports: Ports<'_>) -> Answer<(usize, usize)> {
         }
     }
     let control = Control::read(ports).await?;
+    for group in &ours {
+        missed += hooks_of(ports, &control, &records, group).await?;
+    }
     for group in ours.iter().filter(|group| group.fallback.is_some()) {
         covered += cover(ports, &control, group, &taken).await?;
     }
@@ -60,17 +64,45 @@ async fn warn_of(
     instance: &InstanceId,
     at: Timestamp,
 ) -> Answer<bool> {
-    if records.iter().filter_map(|record| record.member(instance)).any(|member| member.cutoff().is_some()) {
+    if records
+        .iter()
+        .filter_map(|record| record.member(instance))
+        .any(|it| it.notice.as_ref().is_some_and(|it| it.kind >= NoticeKind::Warning))
+    {
         return Ok(false);
     }
     let claim = table::get::<Claim>(ports.store, &Key::claim(&group.name, instance)).await?.map(|read| read.value);
-    if matches!(claim, Some(Claim::Finished { handled, .. }) if handled >= Some(NoticeKind::Warning)) {
+    if claim.is_some_and(|claim| claim.has_handled(NoticeKind::Warning)) {
         return Ok(false);
     }
     let name = ExecutionName::new(format!("{instance}-missed-{}", ports.clock.now().as_second()));
-    ports.workflows.start(Machine::SpotGuard, &name, &Event::missed_warning(instance, at)).await?;
+    ports.workflows.start(Machine::SpotGuard, &name, &event::missed_warning(instance, at)).await?;
     ports.reporter.metric("MissedWarnings", 1.0);
     Ok(true)
+}
+
+/// Starts an execution for each instance that a hook of ours may be holding with nobody to complete it.
+async fn hooks_of(ports: Ports<'_>, control: &Control, records: &[Record], group: &Group) -> Answer<usize> {
+    let settings = control.settings(&group.name);
+    let held: Vec<_> = group.instances.iter().filter(|listed| listed.hooked).collect();
+    if held.is_empty() || settings.lifecycle_hooks.is_empty() || settings.mode == Mode::Observe {
+        return Ok(0);
+    }
+    let mut started = 0;
+    let hooks = ports.fleet.hooks(&group.name).await?;
+    for hook in hooks.iter().filter(|hook| settings.lifecycle_hooks.contains(&hook.name)) {
+        for listed in held.iter().filter(|listed| listed.lifecycle.is_live() == hook.launching) {
+            let mut members = records.iter().filter_map(|record| record.member(&listed.id));
+            if !members.any(|member| member.hooks.iter().any(|held| held.name == hook.name)) {
+                let now = ports.clock.now();
+                let name = ExecutionName::new(format!("{}-hook-{}-{started}", listed.id, now.as_second()));
+                let event = event::missed_hook(&listed.id, &hook.name, hook.launching, now);
+                ports.workflows.start(Machine::SpotGuard, &name, &event).await?;
+                started += 1;
+            }
+        }
+    }
+    Ok(started)
 }
 
 /// Opens records for the part of the group's shortfall that none answers for: at once for instances

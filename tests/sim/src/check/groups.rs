@@ -89,22 +89,29 @@ impl World {
         call: impl FnOnce(&mut Cloud) -> T,
     ) -> T {
         let Some(instance) = self.cloud.instance(id) else { return self.change_cloud(call) };
-        let (group, off, warning) = (instance.group.clone(), instance.is_off(), instance.warning);
-        if !off && !warning.is_some_and(|warning| self.now >= warning.deadline - DEADLINE_MARGIN) {
-            let node = self.node_of(id);
-            let stuck = self.now - seconds(60);
-            let running = |pod: &&Pod| pod.must_move() && pod.deleted_by.is_none_or(|at| at > stuck);
-            let pod = node.iter().flat_map(|node| self.cluster.pods_on(node)).find(running).map(|pod| pod.id.clone());
-            if let Some(pod) = pod {
-                self.violate(Promise::NamedVictim, format!("terminated {id} before its deadline, under pod {pod}"));
-            }
-            if warning.is_none() {
-                self.check_voluntary(id, node.as_ref(), known);
-            }
+        let group = instance.group.clone();
+        self.check_drained(id);
+        if !self.is_forced(id) {
+            self.check_voluntary(id, self.node_of(id).as_ref(), known);
         }
         let author =
             self.author(&group, |call| matches!(call, Call::Terminate { instance, .. } if instance.as_str() == id));
         self.entered(&group, author, call)
+    }
+
+    /// No pod is left to move, unless the instance is dead or at its deadline.
+    pub(super) fn check_drained(&mut self, id: &str) {
+        let Some(instance) = self.cloud.instance(id).filter(|instance| !instance.is_off()) else { return };
+        let deadlines = [instance.warning.map(|warning| warning.deadline), self.checker.maintenance.get(id).copied()];
+        if deadlines.into_iter().flatten().any(|deadline| self.now >= deadline - DEADLINE_MARGIN - seconds(1)) {
+            return;
+        }
+        let stuck = self.now - seconds(60);
+        let running = |pod: &&Pod| pod.must_move() && pod.deleted_by.is_none_or(|at| at > stuck);
+        let pod = self.node_of(id).and_then(|node| Some(self.cluster.pods_on(&node).find(running)?.id.clone()));
+        if let Some(pod) = pod {
+            self.violate(Promise::NamedVictim, format!("terminated {id} before its deadline, under pod {pod}"));
+        }
     }
 
     /// Of the sound instances that one record launched and no other has taken over, all but the last were needed.

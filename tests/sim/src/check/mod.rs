@@ -1,11 +1,13 @@
 //! Checks the promises at every call that could break one, against what is really so.
 
 mod groups;
+mod hooks;
 mod nodes;
 mod settled;
 
 use crate::world::{Change, World};
 use bailiff_core::{
+    config::Config,
     gate::Pause,
     ids::{NodeName, RecordId},
     limits::STEP_TIMEOUT,
@@ -59,6 +61,10 @@ pub struct Checker {
     pub cordoned_by_others: BTreeSet<NodeName>,
     pub annotated_by_others: BTreeSet<NodeName>,
     pub observing: bool,
+    /// The last valid configuration.
+    pub config: Config,
+    /// When each instance's maintenance begins.
+    pub maintenance: BTreeMap<String, Timestamp>,
     /// The real sum of each record's changes to each group.
     ledger: BTreeMap<(RecordId, String), i32>,
     /// The real sum of all our changes to each group.

@@ -1,18 +1,22 @@
 //! The promises about nodes and pods: replace first, budgets hold, fail closed, and whose marks we undo.
 
 use super::{Knowledge, Promise};
-use crate::world::World;
+use crate::{seconds, world::World};
 use bailiff_core::{
     cluster::{NodePatch, PodKind},
-    drain::marks::SCALE_DOWN_DISABLED,
+    drain::marks::{OUT_OF_SERVICE, SCALE_DOWN_DISABLED},
     ids::{InstanceId, NodeName, PodUid},
     limits::STEP_TIMEOUT,
+    spot::notice::MAINTENANCE_LEAD,
     spot::record::{Member, Record, Role},
 };
+use jiff::Timestamp;
 
 impl World {
-    fn is_forced(&self, instance: &str) -> bool {
-        self.cloud.instance(instance).is_some_and(|instance| instance.warning.is_some() || instance.is_off())
+    pub(super) fn is_forced(&self, id: &str) -> bool {
+        let near = |window: &Timestamp| self.now >= *window - MAINTENANCE_LEAD - seconds(1);
+        self.cloud.instance(id).is_some_and(|it| it.warning.is_some() || it.is_off() || !it.is_live())
+            || self.checker.maintenance.get(id).is_some_and(near)
     }
 
     pub(crate) fn check_patch(&mut self, name: &NodeName, patch: &NodePatch) {
@@ -24,6 +28,16 @@ impl World {
             self.violate(Promise::OursOnly, format!("took someone else's scale-down-disabled off {name}"));
         }
         let instance = self.cluster.nodes[name].instance.clone();
+        if let Some(taints) = &patch.taints {
+            let old = self.cluster.nodes[name].node.taints.clone();
+            if old.iter().any(|taint| taint.value != "bailiff" && !taints.contains(taint)) {
+                self.violate(Promise::OursOnly, format!("took someone else's taint off {name}"));
+            }
+            let fences = taints.iter().any(|taint| taint.key == OUT_OF_SERVICE && !old.contains(taint));
+            if fences && self.cloud.instance(&instance).is_some_and(|it| !it.is_off()) {
+                self.violate(Promise::FailClosed, format!("marked {name} out of service while it may be running"));
+            }
+        }
         if patch.unschedulable == Some(true) && !self.is_forced(&instance) {
             self.check_replaced(&instance);
         }

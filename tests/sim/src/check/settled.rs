@@ -55,6 +55,11 @@ impl World {
                 found.push((Promise::NeverForgotten, format!("{} still carries {mark}", kubelet.node.name)));
             }
         }
+        for kubelet in self.cluster.nodes.values().filter(|it| it.node.is_serving()) {
+            if let Some(taint) = kubelet.node.taints.iter().find(|taint| taint.value == "bailiff") {
+                found.push((Promise::NeverForgotten, format!("{} still carries {}", kubelet.node.name, taint.key)));
+            }
+        }
         found.extend(self.drift().into_iter().map(|what| (Promise::Conserved, what)));
         found.into_iter().for_each(|(promise, what)| self.violate(promise, what));
     }

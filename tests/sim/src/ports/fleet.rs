@@ -4,12 +4,14 @@ use super::Caller;
 use crate::{faults::Service, world::World};
 use async_trait::async_trait;
 use bailiff_core::{
-    fleet::{Group, Instance, Interruption, LaunchFailure, LaunchReply, LaunchRequest, Launched, Power},
+    fleet::{Group, Hook, Instance, Interruption, LaunchFailure, LaunchReply, LaunchRequest, Launched, Power},
     gate::Permit,
     ids::{ClusterName, GroupName, InstanceId, Zone},
     limits::READ_LAG,
 };
-use bailiff_model::{self as model, ActivityStatus, ApiError, Ec2State, StateReason};
+use bailiff_model::{
+    self as model, ActionRef, ActivityStatus, ApiError, Ec2State, HookResult, Market, StateReason, Transition,
+};
 use bailiff_steps::ports::{Answer, Fleet, PortError};
 use jiff::Timestamp;
 
@@ -43,6 +45,7 @@ fn describe(instance: &model::Instance) -> Instance {
         zone: Zone::new(&instance.zone),
         private_dns: (!instance.is_off()).then(|| instance.private_dns_name.clone()),
         launched_at: instance.launched_at,
+        spot: instance.market == Market::Spot,
         power: match instance.state {
             Ec2State::Pending | Ec2State::Running => Power::On,
             Ec2State::ShuttingDown => Power::GoingOff,
@@ -114,6 +117,44 @@ impl Fleet for Caller {
             (taken || marked_at.is_some()).then(|| Interruption { instance: InstanceId::new(&it.id), marked_at })
         };
         self.call(Service::Ec2, |world| Ok(world.cloud.instances().filter_map(interruption).collect())).await
+    }
+
+    async fn hooks(&self, group: &GroupName) -> Answer<Vec<Hook>> {
+        let describe = |hook: &model::Hook| Hook {
+            name: hook.name.clone(),
+            launching: hook.transition == Transition::Launching,
+            heartbeat: hook.heartbeat,
+            limit: hook.global_timeout(),
+        };
+        self.call(Service::AutoScaling, |world| {
+            Ok(world.cloud.group(group.as_str()).iter().flat_map(|it| &it.spec.hooks).map(describe).collect())
+        })
+        .await
+    }
+
+    async fn heartbeat(&self, group: &GroupName, hook: &str, instance: &InstanceId) -> Answer<bool> {
+        let action = ActionRef::Instance(instance.as_str());
+        self.call(Service::AutoScaling, |world| {
+            world.record_change("heartbeat", instance, hook);
+            world.check_hook_is_ours(group, hook);
+            Ok(world.change_cloud(|cloud| cloud.record_heartbeat(group.as_str(), hook, action)).is_ok())
+        })
+        .await
+    }
+
+    async fn complete_hook(&self, group: &GroupName, hook: &str, permit: &Permit<InstanceId>) -> Answer<()> {
+        let id = permit.subject().as_str();
+        self.call(Service::AutoScaling, |world| {
+            world.check_hook_completion(group, hook, id);
+            let complete = |cloud: &mut model::Cloud| {
+                cloud.complete_lifecycle_action(group.as_str(), hook, ActionRef::Instance(id), HookResult::Continue)
+            };
+            if world.change_cloud(complete).is_ok() {
+                world.record_change("complete", id, hook);
+            }
+            Ok(())
+        })
+        .await
     }
 
     async fn launch(&self, request: &LaunchRequest) -> Answer<LaunchReply> {

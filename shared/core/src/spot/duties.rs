@@ -1,0 +1,97 @@
+//! What is owed to an instance that is on its way out whatever we do: its terminate hooks, and the
+//! taint that frees its volumes. These come before any other work on a record, and no pause stops them.
+
+use super::{
+    outcome::Outcome,
+    plan::{Action, Plan},
+    record::{Drain, Member, Owner, Phase, Record},
+    seen::Seen,
+};
+use crate::{fleet::Hook, gate::Urgency, ids::InstanceId, reason::Reason};
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+/// How long a duty that can't be done is kept past the deadline.
+const PATIENCE: SignedDuration = SignedDuration::from_mins(15);
+
+/// A terminate hook that holds a member.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HeldHook {
+    pub name: String,
+    /// A third of the hook's timeout, so that two heartbeats can be missed.
+    pub beat_every: SignedDuration,
+    pub beaten_at: Timestamp,
+}
+
+impl HeldHook {
+    pub fn new(hook: &Hook, now: Timestamp) -> Self {
+        Self { name: hook.name.clone(), beat_every: hook.heartbeat / 3, beaten_at: now }
+    }
+}
+
+impl Member {
+    pub fn has_duties(&self) -> bool {
+        !self.hooks.is_empty() || self.to_fence
+    }
+}
+
+/// Gives maintenance that is near a deadline. Returns the members whose forced drains are to be started.
+pub fn harden(record: &mut Record, now: Timestamp) -> Vec<InstanceId> {
+    let mut hardened = Vec::new();
+    for member in record.members.iter_mut().filter(|member| member.is_live() && record.cancelled_at.is_none()) {
+        let Some(notice) = member.notice.as_mut().filter(|it| it.hardens_at().is_some_and(|at| now >= at)) else {
+            continue;
+        };
+        notice.deadline = notice.window.max(Some(now + SignedDuration::from_mins(2)));
+        member.drain = Drain { owner: Some(Owner::fresh(member.instance.as_str(), "drain", now)), ..Drain::default() };
+        hardened.push(member.instance.clone());
+    }
+    hardened
+}
+
+pub fn review(record: &mut Record, seen: &Seen) {
+    for member in record.members.iter_mut().filter(|member| member.has_duties()) {
+        if seen.is_absent(member) {
+            (member.drain.phase, member.to_fence) = (Phase::Done, false);
+        }
+        if seen.group(member.side).is_none() || member.cutoff().is_none_or(|cutoff| seen.now >= cutoff + PATIENCE) {
+            (member.hooks, member.to_fence) = (Vec::new(), false);
+        }
+    }
+}
+
+pub fn plans(record: &Record, seen: &Seen) -> Vec<Plan> {
+    let mut plans = Vec::new();
+    for member in &record.members {
+        plans.extend(
+            member.notice.as_ref().and_then(|it| it.hardens_at()).filter(|_| member.is_live()).map(Plan::reminder),
+        );
+        if member.has_duties() {
+            plans.push(match seen.gate.may_remove(Urgency::Forced) {
+                Ok(()) => plan(member, seen),
+                Err(reason) => Plan::wait(Outcome::Blocked, reason),
+            });
+        }
+    }
+    plans
+}
+
+fn plan(member: &Member, seen: &Seen) -> Plan {
+    let (instance, node) = (member.instance.clone(), member.label());
+    // Pods that the taint deletes may be started elsewhere at once, so theirs must be certainly dead.
+    if member.to_fence && seen.off.contains(&instance) && seen.node(member).is_some() {
+        return Plan::act(Action::Fence(instance.clone()), Reason::PoweredOff { instance });
+    }
+    let next_beat = member.hooks.iter().map(|hook| hook.beaten_at + hook.beat_every).min();
+    let (Some(next_beat), Some(cutoff)) = (next_beat, member.cutoff()) else {
+        return Plan::wait(Outcome::AwaitingDrain, Reason::PoweringOff { instance });
+    };
+    let holding = member.drain.blocker.clone().unwrap_or(Reason::Draining { node });
+    if !member.is_forced_draining(seen.now) {
+        Plan::act(Action::CompleteHooks(instance.clone()), Reason::LettingGo { instance })
+    } else if seen.now >= next_beat {
+        Plan::act(Action::Heartbeat(instance), holding)
+    } else {
+        Plan::wait(Outcome::AwaitingDrain, holding).no_later_than(next_beat).no_later_than(cutoff)
+    }
+}

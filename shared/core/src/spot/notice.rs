@@ -1,0 +1,134 @@
+//! What an event means for its instance: whether there is a deadline, and when.
+
+use super::event::Event;
+use crate::{
+    cluster::Taint, config::SpotSettings, drain::marks, fleet::Hook, ids::InstanceId, limits::DEADLINE_MARGIN,
+    reason::Reason,
+};
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+/// A drain ahead of maintenance becomes forced this long before the window.
+pub const MAINTENANCE_LEAD: SignedDuration = SignedDuration::from_mins(15);
+
+/// What a hook's drain leaves of the hook's own limit. It covers an event that the sweeper finds late.
+const HOOK_MARGIN: SignedDuration = SignedDuration::from_mins(3);
+
+/// In order of strength: a notice adds nothing after one at least as strong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum NoticeKind {
+    Recommendation,
+    Maintenance,
+    Hook,
+    Warning,
+    Stopped,
+}
+
+impl NoticeKind {
+    /// Whether it has a deadline from the start.
+    pub fn is_forced(self) -> bool {
+        self >= Self::Hook
+    }
+
+    /// Whether the instance is one to replace. After a hook or a stop, its group knows best.
+    pub fn calls_for_capacity(self) -> bool {
+        match self {
+            Self::Recommendation | Self::Maintenance | Self::Warning => true,
+            Self::Hook | Self::Stopped => false,
+        }
+    }
+
+    /// The reason of the Kubernetes Event, as aws-node-termination-handler gives it.
+    pub fn event_reason(self) -> &'static str {
+        match self {
+            Self::Recommendation => "RebalanceRecommendation",
+            Self::Maintenance => "ScheduledEvent",
+            Self::Hook => "ASGLifecycle",
+            Self::Warning => "SpotInterruption",
+            Self::Stopped => "StateChange",
+        }
+    }
+
+    pub fn metric(self) -> &'static str {
+        match self {
+            Self::Recommendation => "Recommendations",
+            Self::Maintenance => "ScheduledChanges",
+            Self::Hook => "TerminateHooks",
+            Self::Warning => "Warnings",
+            Self::Stopped => "StateChanges",
+        }
+    }
+
+    /// The taint of a node that is drained for it, under that tool's key.
+    pub fn taint(self, settings: &SpotSettings) -> Option<Taint> {
+        let name = match self {
+            Self::Recommendation => "rebalance-recommendation",
+            Self::Maintenance => "scheduled-maintenance",
+            Self::Hook => "asg-lifecycle-termination",
+            Self::Warning => "spot-itn",
+            Self::Stopped => return None,
+        };
+        Some(marks::notice_taint(name, settings.taint_effect?))
+    }
+
+    pub fn reason(self, instance: &InstanceId, deadline: Timestamp) -> Reason {
+        let instance = instance.clone();
+        match self {
+            Self::Recommendation => Reason::Recommended { instance },
+            Self::Maintenance => Reason::Maintenance { instance, window: deadline },
+            Self::Hook => Reason::Hooked { instance, deadline },
+            Self::Warning => Reason::Warned { instance, deadline },
+            Self::Stopped => Reason::Stopped { instance },
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Notice {
+    pub kind: NoticeKind,
+    pub at: Timestamp,
+    pub deadline: Option<Timestamp>,
+    /// When maintenance begins. It becomes the deadline as it nears.
+    pub window: Option<Timestamp>,
+    /// A recommendation that we have stopped acting on.
+    pub given_up: bool,
+}
+
+impl Notice {
+    /// A time in the future counts as now. However late the event, a drain gets a few seconds, and
+    /// a replacement ahead of maintenance gets some minutes.
+    pub fn of(event: &Event, hook: Option<&Hook>, settings: &SpotSettings, now: Timestamp) -> Self {
+        let at = event.time.min(now);
+        let deadline = match event.kind {
+            NoticeKind::Recommendation | NoticeKind::Maintenance => None,
+            NoticeKind::Hook => {
+                Some(at + hook.map_or(settings.hook_timeout, |it| settings.hook_timeout.min(it.limit - HOOK_MARGIN)))
+            }
+            NoticeKind::Warning if !event.hibernates => Some(at + settings.warning_notice),
+            NoticeKind::Warning | NoticeKind::Stopped => Some(at),
+        };
+        Self {
+            kind: event.kind,
+            at,
+            deadline: deadline.map(|deadline| deadline.max(now + DEADLINE_MARGIN * 2)),
+            window: event.window.map(|window| window.max(now + MAINTENANCE_LEAD * 2)),
+            given_up: false,
+        }
+    }
+
+    pub fn reason(&self, instance: &InstanceId) -> Reason {
+        self.kind.reason(instance, self.deadline.or(self.window).unwrap_or(self.at))
+    }
+
+    /// This notice after an earlier one. Deadlines only ever move closer.
+    pub fn after(self, earlier: Option<&Self>) -> Self {
+        let deadline = [self.deadline, earlier.and_then(|it| it.deadline)].into_iter().flatten().min();
+        Self { deadline, ..self }
+    }
+
+    /// When a notice of maintenance that has no deadline yet gets one.
+    pub fn hardens_at(&self) -> Option<Timestamp> {
+        self.window.filter(|_| self.deadline.is_none()).map(|window| window - MAINTENANCE_LEAD)
+    }
+}

@@ -1,0 +1,251 @@
+//! Gives a notice to the one record of its instance, and the work to an execution.
+
+use super::{decline, executions, go_on, launch, look::look, report, target::Target};
+use crate::{
+    control::Control,
+    lookup,
+    ports::{Answer, PortError, Ports},
+    table::{self, Read, TRIES},
+};
+use bailiff_core::{
+    config::Mode,
+    fleet::Hook,
+    gate::Urgency,
+    ids::{ExecutionName, RecordId},
+    reason::Reason,
+    spot::{
+        admission::{self, Addition},
+        arrivals,
+        claim::{self, Before, Claim},
+        closing,
+        memory::Memory,
+        notice::{Notice, NoticeKind},
+        outcome::{Cursor, Outcome, Output},
+        record::{Pin, Record},
+        seen::Sight,
+    },
+    store::Key,
+};
+use jiff::SignedDuration;
+use serde_json::Value;
+
+/// An older instance with no claim is taken to be nobody's arrival: records look more often than this.
+const YOUNG: SignedDuration = SignedDuration::from_hours(1);
+
+/// How many records may look for their arrivals while a warning waits.
+const MOST_PEERS: usize = 5;
+
+pub struct Claiming<'a> {
+    pub ports: Ports<'a>,
+    pub me: &'a ExecutionName,
+    pub control: &'a Control,
+    pub target: &'a Target,
+    pub notice: Notice,
+    pub hook: Option<Hook>,
+    /// The instance's Node, if it has been looked for already.
+    pub sight: Option<Sight>,
+}
+
+impl Claiming<'_> {
+    pub async fn record(&self) -> Answer<Output> {
+        for _ in 0..TRIES {
+            match self.try_record().await {
+                Err(PortError::Conflict) => {}
+                answer => return answer,
+            }
+        }
+        Err(PortError::Conflict)
+    }
+
+    fn addition(&self) -> Addition<'_> {
+        let group = &self.target.snapshot.group;
+        let fence = self.notice.kind == NoticeKind::Stopped && self.control.settings(&group.name).out_of_service_taint;
+        Addition { notice: &self.notice, hook: self.hook.as_ref(), fence, group }
+    }
+
+    fn is_observing(&self) -> bool {
+        self.control.settings(&self.target.snapshot.group.name).mode == Mode::Observe
+    }
+
+    /// Observing sends no heartbeat, so only the claim can tell a repeated hook.
+    fn was_observed(&self, claim: &Claim) -> bool {
+        self.is_observing() && matches!(claim, Claim::Finished { handled, .. } if *handled >= Some(self.notice.kind))
+    }
+
+    async fn claim(&self) -> Answer<Option<Read<Claim>>> {
+        table::get(self.ports.store, &Key::claim(&self.target.snapshot.group.name, &self.target.instance.id)).await
+    }
+
+    async fn try_record(&self) -> Answer<Output> {
+        let mut claim = self.claim().await?;
+        let counted =
+            self.target.snapshot.group.listed(&self.target.instance.id).is_some_and(|it| it.lifecycle.is_live());
+        if claim.is_none() && counted && self.ports.clock.now() < self.target.instance.launched_at + YOUNG {
+            claim = self.claim_as_an_arrival().await?;
+        }
+        match claim {
+            Some(Read { value: Claim::Held { record }, .. }) => self.join(&record).await,
+            Some(claim) if claim.value.has_handled(self.notice.kind) || self.was_observed(&claim.value) => {
+                Ok(self.duplicate())
+            }
+            claim => self.open(claim).await,
+        }
+    }
+
+    /// The instance may fill another record's slot, or be its launch. Given a record of its own, it
+    /// would leave that one waiting for an instance that has come and gone. While a record can't tell yet,
+    /// this is an error, so that the caller comes back.
+    async fn claim_as_an_arrival(&self) -> Answer<Option<Read<Claim>>> {
+        let mut peers = table::open_records(self.ports.store).await?;
+        let side = |peer: &Record| peer.side_of(&self.target.snapshot.group.name);
+        peers.retain(|peer| {
+            side(peer)
+                .and_then(|it| peer.book(it))
+                .is_some_and(|it| it.arrivals_since <= self.target.instance.launched_at)
+        });
+        peers.sort_by_key(|peer| (peer.pending.is_none(), side(peer).map(|side| -peer.slots(side))));
+        let mut undecided = None;
+        for peer in peers.iter().take(MOST_PEERS) {
+            let Some(stored) = table::get(self.ports.store, &Key::open(&peer.id)).await? else { continue };
+            let mut work = look(self.ports, stored).await?;
+            work.save().await?;
+            let resendable = work.record.pending.as_ref().is_some_and(|pending| pending.may_resend(work.seen.now));
+            if resendable && work.seen.gate.may_launch(Urgency::Forced).is_ok() {
+                launch::resend(&mut work).await?;
+            }
+            if let Some(claim) = self.claim().await? {
+                return Ok(Some(claim));
+            }
+            if side(peer)
+                .is_some_and(|side| arrivals::may_yet_claim(&work.record, &work.seen, side, &self.target.instance))
+            {
+                undecided = Some(&peer.id);
+            }
+        }
+        undecided.map_or(Ok(None), |peer| Err(PortError::Throttled(format!("record {peer} may be about to claim it"))))
+    }
+
+    async fn join(&self, id: &RecordId) -> Answer<Output> {
+        let (instance, now) = (&self.target.instance.id, self.ports.clock.now());
+        let joined = table::update_record(self.ports.store, id, now, |record| {
+            record.member(instance)?;
+            Some(record.take(instance, &self.addition(), self.me, now))
+        });
+        let (record, news) = joined.await?.ok_or(PortError::Conflict)?;
+        self.set_to_work(&record, news).await
+    }
+
+    async fn open(&self, old_claim: Option<Read<Claim>>) -> Answer<Output> {
+        let accounted = matches!(old_claim, Some(Read { value: Claim::Finished { accounted: true, .. }, .. }));
+        let old_claim = old_claim.map(|claim| claim.revision);
+        let (ports, id, group) = (self.ports, &self.target.instance.id, &self.target.snapshot.group);
+        let sight = match &self.sight {
+            Some(sight) => sight.clone(),
+            None => lookup::node(ports, id, &self.target.instance.node_names()).await,
+        };
+        if let Some((outcome, reason)) = self.reason_to_leave_it(&sight).await? {
+            return Ok(decline(ports, id.as_str(), outcome, &reason));
+        }
+        let now = ports.clock.now();
+        let mut record = Record::for_instance(&self.target.instance, &self.notice, &self.target.snapshot, now);
+        // An earlier record of this instance can outlive its claim.
+        if old_claim.is_some() && ports.store.get(&Key::open(&record.id)).await?.is_some() {
+            record.id = RecordId::new(format!("{id}-{}", now.as_second()));
+        }
+        record.pin = Pin::Unknown;
+        if let Some(node) = sight.node() {
+            record.sighted(node);
+            // Asked before the drain starts, while the pods are still there.
+            if record.spot.need > 0 {
+                record.pin = lookup::pin(ports, &node.name).await;
+            }
+        }
+        record.take(id, &self.addition(), self.me, now);
+        if accounted {
+            record.forgo_capacity();
+        }
+        let observing = self.is_observing();
+        if observing {
+            let node = record.node.as_ref().map_or_else(|| id.to_string(), ToString::to_string);
+            closing::close(&mut record, Outcome::Observed, admission::would(&self.notice, group, &node), now);
+        }
+        ports.store.commit(&claim::writes(Before::New(old_claim), &record, now).0).await?;
+        if observing {
+            return Ok(decline(ports, id.as_str(), Outcome::Observed, &record.status.reason));
+        }
+        self.set_to_work(&record, true).await
+    }
+
+    /// Forced work always goes ahead. A recommendation is only advice.
+    async fn reason_to_leave_it(&self, sight: &Sight) -> Answer<Option<(Outcome, Reason)>> {
+        let (instance, group) = (self.target.instance.id.clone(), self.target.snapshot.group.name.clone());
+        let (settings, now) = (self.control.settings(&group), self.ports.clock.now());
+        if self.notice.kind.is_forced() {
+            return Ok(None);
+        }
+        if *sight == Sight::Absent {
+            return Ok(Some((Outcome::NotOurs, Reason::NoNode { instance })));
+        }
+        if self.notice.kind == NoticeKind::Maintenance {
+            return Ok(None);
+        }
+        if !settings.act_on_recommendations {
+            return Ok(Some((Outcome::Ignored, Reason::RecommendationsOff { group })));
+        }
+        let admit = |memory: &mut Memory| memory.admit_recommendation(&instance, settings, now);
+        let admitted = table::update(self.ports.store, &Key::memory(&group), now, admit).await?;
+        let limit = settings.max_recommendations_per_hour;
+        Ok((!admitted).then_some((Outcome::Ignored, Reason::RecommendationLimit { group, limit })))
+    }
+
+    /// Goes by the record alone, so that a retry of this step picks up the work that its first try took.
+    async fn set_to_work(&self, record: &Record, news: bool) -> Answer<Output> {
+        let instance = &self.target.instance.id;
+        let (outcome, cursor) = match record.member(instance) {
+            Some(member) if record.is_drained_by(instance, self.me) => {
+                executions::start_owner(self.ports.workflows, record).await?;
+                (Outcome::Draining, Cursor::draining(record, member))
+            }
+            _ if record.owner.execution == *self.me => (Outcome::Claimed, Cursor::new(record.id.clone())),
+            Some(member) if self.hook.is_some() && !member.hooks.is_empty() => {
+                executions::start_owner(self.ports.workflows, record).await?;
+                let merged = || decline(self.ports, record.id.as_str(), Outcome::Merged, &self.notice.reason(instance));
+                return Ok(if news { merged() } else { self.duplicate() });
+            }
+            _ => return Ok(self.duplicate()),
+        };
+        let reason = self.notice.reason(instance);
+        if news {
+            report::log(self.ports, record.id.as_str(), Outcome::Claimed, &reason);
+            self.ports.reporter.metric(self.notice.kind.metric(), 1.0);
+            // A forced drain leaves this Event itself, after the cordon.
+            let node = record.member(instance).and_then(|member| member.node.as_ref());
+            if let Some(node) = node.filter(|_| outcome == Outcome::Claimed && !self.is_observing()) {
+                report::event(self.ports, node, self.notice.kind.event_reason(), &reason, false).await;
+            }
+        }
+        Ok(go_on(outcome, &reason, SignedDuration::ZERO, cursor))
+    }
+
+    fn duplicate(&self) -> Output {
+        let instance = self.target.instance.id.clone();
+        decline(self.ports, self.target.instance.id.as_str(), Outcome::Duplicate, &Reason::Duplicate { instance })
+    }
+
+    /// The node dies whether or not we can write that down. The drain comes back here between slices.
+    pub fn unrecorded(&self, event: &Value, error: &PortError) -> Output {
+        let mut record =
+            Record::for_instance(&self.target.instance, &self.notice, &self.target.snapshot, self.ports.clock.now());
+        if let Some(node) = self.sight.as_ref().and_then(Sight::node) {
+            record.sighted(node);
+        }
+        record.take(&self.target.instance.id, &self.addition(), self.me, record.opened_at);
+        let mut cursor = Cursor::draining(&record, &record.members[0]);
+        if let Some(drain) = &mut cursor.drain {
+            drain.unrecorded = Some(event.clone());
+        }
+        let reason = Reason::Unrecorded { instance: self.target.instance.id.clone(), detail: error.to_string() };
+        report::log(self.ports, self.target.instance.id.as_str(), Outcome::Unrecorded, &reason);
+        go_on(Outcome::Draining, &reason, SignedDuration::ZERO, cursor)
+    }
+}

@@ -1,0 +1,51 @@
+//! State changes fire for every instance of the region. This drops those that need no execution.
+
+use super::{
+    decline,
+    target::{self, Target},
+};
+use crate::{
+    control::Control,
+    ports::{Answer, Machine, Ports},
+    table,
+};
+use bailiff_core::{
+    ids::ExecutionName,
+    reason::Reason,
+    spot::{
+        claim::Claim,
+        event::Incoming,
+        notice::NoticeKind,
+        outcome::{Outcome, Output},
+    },
+    store::Key,
+};
+use serde_json::Value;
+
+pub async fn filter(ports: Ports<'_>, raw: &Value) -> Answer<Output> {
+    let event = match Incoming::parse(raw) {
+        Ok(Incoming::Notice(event)) if event.kind == NoticeKind::Stopped => event,
+        Ok(Incoming::Irrelevant(reason)) => return Ok(super::end(Outcome::Ignored, &reason)),
+        Ok(_) => {
+            return Ok(super::end(Outcome::Ignored, &Reason::Irrelevant { detail: "it is no state change".into() }));
+        }
+        Err(reason) => return Ok(decline(ports, "filter", Outcome::Malformed, &reason)),
+    };
+    // Other people's instances aren't worth a log line each.
+    let Target { instance, snapshot } = match target::ours(ports, &event.instance).await? {
+        Ok(target) => target,
+        Err((outcome, reason)) => return Ok(super::end(outcome, &reason)),
+    };
+    let (id, group) = (&instance.id, &snapshot.group.name);
+    // If the table can't say, the execution will find out.
+    if let Ok(Some(claim)) = table::get::<Claim>(ports.store, &Key::claim(group, id)).await
+        && matches!(claim.value, Claim::Finished { accounted: true, .. })
+        && Control::read(ports).await.is_ok_and(|control| !control.settings(group).out_of_service_taint)
+    {
+        return Ok(decline(ports, id.as_str(), Outcome::Duplicate, &Reason::Gone { instance: id.clone() }));
+    }
+    // One run of an instance gets one execution, though it passes through two of these states.
+    let name = ExecutionName::new(format!("{id}-stopped-{}", instance.launched_at.as_second()));
+    ports.workflows.start(Machine::SpotGuard, &name, raw).await?;
+    Ok(decline(ports, id.as_str(), Outcome::Dispatched, &Reason::Stopped { instance: id.clone() }))
+}

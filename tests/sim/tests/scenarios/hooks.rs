@@ -1,0 +1,205 @@
+//! Lifecycle hooks, on the way out and on the way in.
+
+use crate::scene::{SIZE_CHANGES, Scene, assert_within, stubborn};
+use bailiff_core::spot::outcome::Outcome;
+use bailiff_model::{GroupSpec, Hook, HookResult, Market, Transition};
+use bailiff_sim::{
+    SPOT, act::Act, cluster::Workload, events::lifecycle_action, faults::Service, history::spot_group, seconds,
+};
+
+pub fn hook(name: &str, transition: Transition) -> Hook {
+    Hook { name: name.into(), transition, heartbeat: seconds(300), default_result: HookResult::Abandon }
+}
+
+pub fn hooked(name: &str, transition: Transition) -> Scene {
+    let scene = Scene::of(GroupSpec { hooks: vec![hook(name, transition)], ..spot_group(0, 3, 30) });
+    scene.configure("lifecycleHooks: [drain, join]");
+    scene
+}
+
+/// Someone else takes the instance out of its group, with a decrement.
+fn scale_in(scene: &Scene, instance: &str) {
+    scene.world().checker.meddled = true;
+    scene.world().change_cloud(|cloud| cloud.terminate_in_group(instance, true)).unwrap();
+}
+
+fn size_changes(scene: &Scene) -> usize {
+    SIZE_CHANGES.iter().map(|verb| scene.count(verb, "")).sum()
+}
+
+#[test]
+fn a_scale_in_is_held_until_the_node_is_empty_and_launches_nothing() {
+    let scene = hooked("drain", Transition::Terminating);
+    scene.put_on(&scene.x, Workload { grace_seconds: 500, stop_seconds: 450, ..Workload::new("slow", 1) });
+    scale_in(&scene, &scene.x);
+    scene.settle();
+    assert_within(scene.first("complete", &scene.x), 450..=520);
+    let beats = scene.times("heartbeat", &scene.x);
+    assert!(beats.len() >= 4 && beats.windows(2).all(|pair| pair[1] - pair[0] <= 101), "{beats:?}");
+    assert_eq!((size_changes(&scene), scene.count("delete", ""), scene.sizes()), (0, 0, (2, 0)));
+}
+
+#[test]
+fn a_drain_that_runs_out_of_time_deletes_the_pod_and_completes_the_hook() {
+    let scene = hooked("drain", Transition::Terminating);
+    scene.put_on(&scene.x, stubborn());
+    scale_in(&scene, &scene.x);
+    scene.settle();
+    assert_within(scene.first("delete", "stubborn"), 855..=870);
+    assert_eq!(scene.details("delete", "stubborn"), ["30"]);
+    assert_within(scene.first("complete", &scene.x), 860..=900);
+}
+
+#[test]
+fn the_deadline_stays_inside_the_hooks_own_limit() {
+    let short = Hook { heartbeat: seconds(30), ..hook("drain", Transition::Terminating) };
+    let scene = Scene::of(GroupSpec { hooks: vec![short], ..spot_group(0, 3, 30) });
+    scene.configure("lifecycleHooks: drain, hookTimeout: 4h");
+    scene.put_on(&scene.x, stubborn());
+    scale_in(&scene, &scene.x);
+    scene.settle();
+    assert_within(scene.first("complete", &scene.x), 2700..=2999);
+}
+
+#[test]
+fn the_hook_of_an_instance_that_never_joined_is_completed_at_once() {
+    let scene = hooked("drain", Transition::Terminating);
+    scene.world().broken.insert(SPOT.into());
+    scene.act(Act::Resize(SPOT, 1));
+    scene.wait(100);
+    let never_joined = scene.newest(SPOT);
+    scale_in(&scene, &never_joined);
+    scene.settle();
+    assert_within(scene.first("complete", &never_joined), 100..=103);
+}
+
+#[test]
+fn a_node_with_an_odd_name_is_drained_before_its_hook_is_completed() {
+    let scene = hooked("drain", Transition::Terminating);
+    scene.world().cluster.odd_names = true;
+    scene.act(Act::Resize(SPOT, 1));
+    scene.wait(200);
+    let odd = scene.newest(SPOT);
+    scene.put_on(&odd, Workload::new("app", 1));
+    scale_in(&scene, &odd);
+    scene.settle();
+    assert!(scene.first("evict", "app") < scene.first("complete", &odd));
+}
+
+#[test]
+fn a_hook_is_completed_while_everything_is_paused() {
+    let scene = hooked("drain", Transition::Terminating);
+    scene.pause(true);
+    scene.wait(60);
+    scale_in(&scene, &scene.x);
+    scene.settle();
+    assert!(scene.first("evict", "web") < scene.first("complete", &scene.x));
+}
+
+#[test]
+fn a_hook_is_completed_while_the_table_is_down() {
+    let scene = hooked("drain", Transition::Terminating);
+    scene.act(Act::Outage(Service::DynamoDb, seconds(250)));
+    scale_in(&scene, &scene.x);
+    scene.settle();
+    assert_within(scene.first("complete", &scene.x), 5..=100);
+}
+
+#[test]
+fn a_hook_is_completed_though_its_event_is_lost_and_its_executions_die() {
+    let scene = hooked("drain", Transition::Terminating);
+    scene.put_on(&scene.x, Workload { grace_seconds: 200, stop_seconds: 200, ..Workload::new("slow", 1) });
+    // Its event comes while the hook is not ours, which is as good as never.
+    scene.configure("");
+    scale_in(&scene, &scene.x);
+    scene.wait(2);
+    scene.configure("lifecycleHooks: [drain]");
+    scene.until_we("evict");
+    scene.wait(30);
+    (0..2).for_each(|_| scene.act(Act::AbortAnExecution));
+    scene.settle();
+    assert_within(scene.first("complete", &scene.x) - scene.first("evict", "slow"), 200..=260);
+}
+
+#[test]
+fn hooks_that_the_configuration_does_not_name_are_left_alone() {
+    let scene = hooked("Terminate-LC-Hook", Transition::Terminating);
+    scale_in(&scene, &scene.x);
+    scene.settle();
+    assert_eq!(scene.world().changes, []);
+}
+
+#[test]
+fn a_hooks_event_drains_nothing_unless_the_hook_holds_the_instance() {
+    let scene = hooked("drain", Transition::Terminating);
+    scene.act(Act::Deliver(lifecycle_action(&scene.x, "drain", Transition::Terminating, scene.time())));
+    assert_eq!(scene.settle(), None);
+    assert_eq!(scene.count("cordon", ""), 0);
+}
+
+#[test]
+fn observing_neither_beats_nor_completes() {
+    let scene = hooked("drain", Transition::Terminating);
+    scene.configure("lifecycleHooks: [drain], mode: observe");
+    scene.world().checker.observing = true;
+    scale_in(&scene, &scene.x);
+    assert_eq!(scene.settle(), Some(Outcome::Observed));
+}
+
+#[test]
+fn a_recommendation_a_warning_a_hook_and_a_state_change_are_one_piece_of_work() {
+    let scene = hooked("drain", Transition::Terminating);
+    scene.world().sends_state_changes = true;
+    scene.recommend(&scene.x);
+    scene.wait(10);
+    scene.warn(&scene.x);
+    scene.expect_replacement();
+    assert_eq!(scene.world().closed_records().count(), 1);
+    assert_eq!(["launch", "cordon", "complete"].map(|verb| scene.count(verb, "")), [1, 1, 1]);
+}
+
+#[test]
+fn a_warning_shortens_the_deadline_of_a_hook() {
+    let scene = hooked("drain", Transition::Terminating);
+    scene.put_on(&scene.x, stubborn());
+    scale_in(&scene, &scene.x);
+    scene.wait(60);
+    scene.warn(&scene.x);
+    scene.settle();
+    assert_within(scene.first("delete", "stubborn"), 135..=150);
+    assert_eq!((scene.world().closed_records().count(), size_changes(&scene)), (1, 0));
+}
+
+#[test]
+fn a_warning_that_capacity_rebalancing_turns_into_a_hook_still_gets_a_fallback() {
+    let scene = hooked("drain", Transition::Terminating);
+    scene.edit_group(SPOT, |spec| spec.capacity_rebalance = true);
+    scene.put_on(&scene.x, stubborn());
+    scene.sell_out(Market::Spot);
+    scene.act(Act::Warn(bailiff_sim::act::Target::Id(scene.x.clone()), vec![20]));
+    scene.until_outcome(Outcome::OnFallback);
+    scene.world().undeploy("stubborn");
+    scene.expect_return();
+}
+
+#[test]
+fn a_launch_hook_is_completed_once_the_node_is_ready() {
+    let scene = hooked("join", Transition::Launching);
+    scene.recommend(&scene.x);
+    scene.expect_replacement();
+    let new = scene.newest(SPOT);
+    assert_within(scene.first("complete", &new) - scene.ready_at(&new), 0..=6);
+}
+
+#[test]
+fn a_launch_hook_is_left_to_its_default_if_the_node_never_joins() {
+    let scene = hooked("join", Transition::Launching);
+    scene.world().broken.insert(SPOT.into());
+    scene.act(Act::Resize(SPOT, 1));
+    scene.wait(60);
+    let never_joins = scene.newest(SPOT);
+    scene.world().broken.clear();
+    scene.wait(20 * 60);
+    assert_within(*scene.times("heartbeat", &never_joins).last().unwrap(), 590..=615);
+    assert_eq!((scene.count("complete", &never_joins), scene.is_live(&never_joins)), (0, false));
+}
