@@ -1,16 +1,20 @@
 //! The checker catches a breach of each promise, made here through the ports by a caller that obeys no rule.
 
-use crate::scene::{Scene, stubborn};
+use crate::{
+    hooks::hooked,
+    scene::{Scene, stubborn},
+};
 use bailiff_core::{
     cluster::{NodePatch, PodRef},
     config::Mode,
+    drain::marks,
     fleet::LaunchRequest,
     gate::{Gate, Permit, Urgency},
     ids::{GroupName, InstanceId, Zone},
     spot::outcome::Outcome,
     store::Key,
 };
-use bailiff_model::{GroupSpec, Purchase};
+use bailiff_model::{GroupSpec, Purchase, Transition};
 use bailiff_sim::{
     SPOT, ZONES,
     act::{Act, Target},
@@ -170,4 +174,24 @@ fn the_brakes_are_broken_by_a_launch_during_a_full_pause_and_by_a_cordon_while_o
     scene.world().checker.observing = true;
     scene.set_cordon_of_x(true);
     scene.expect_breach_of(Promise::Brakes);
+}
+
+#[test]
+fn completing_a_hook_under_pods_breaks_named_victim_and_completing_anothers_breaks_ours_only() {
+    for (hook, promise) in [("drain", Promise::NamedVictim), ("theirs", Promise::OursOnly)] {
+        let scene = hooked(hook, Transition::Terminating);
+        scene.world().change_cloud(|cloud| cloud.terminate_in_group(&scene.x, false)).unwrap();
+        let (group, x) = (GroupName::new(SPOT), permit(InstanceId::new(&scene.x)));
+        scene.rogue(async |ports| ports.fleet.complete_hook(&group, hook, &x).await.unwrap());
+        scene.expect_breach_of(promise);
+    }
+}
+
+#[test]
+fn fail_closed_is_broken_by_marking_a_running_node_out_of_service() {
+    let scene = Scene::new();
+    let node = scene.node(&scene.x);
+    let patch = marks::out_of_service(&node, scene.time()).unwrap();
+    scene.rogue(async |ports| ports.nodes.patch(&node.name, &patch).await.unwrap());
+    scene.expect_breach_of(Promise::FailClosed);
 }

@@ -167,7 +167,8 @@ fn a_warning_shortens_the_deadline_of_a_hook() {
     scene.warn(&scene.x);
     scene.settle();
     assert_within(scene.first("delete", "stubborn"), 135..=150);
-    assert_eq!((scene.world().closed_records().count(), size_changes(&scene)), (1, 0));
+    assert_eq!(scene.world().closed_records().count(), 1);
+    assert_eq!(size_changes(&scene), 0);
 }
 
 #[test]
@@ -189,6 +190,18 @@ fn a_launch_hook_is_completed_once_the_node_is_ready() {
     scene.expect_replacement();
     let new = scene.newest(SPOT);
     assert_within(scene.first("complete", &new) - scene.ready_at(&new), 0..=6);
+}
+
+#[test]
+fn a_launch_hook_whose_execution_dies_is_completed_by_the_sweeper() {
+    let scene = hooked("join", Transition::Launching);
+    scene.act(Act::Resize(SPOT, 1));
+    scene.until_we("heartbeat");
+    scene.act(Act::AbortAnExecution);
+    assert!(scene.world().executions.values().all(|execution| execution.ended.is_some()));
+    scene.wait(200);
+    let new = scene.newest(SPOT);
+    assert_within(scene.first("complete", &new) - scene.ready_at(&new), 0..=62);
 }
 
 #[test]

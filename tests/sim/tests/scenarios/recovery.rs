@@ -96,7 +96,8 @@ fn leading_to(state: &str) -> Scene {
 
 #[test]
 fn an_execution_aborted_in_any_wait_is_adopted_and_its_work_finished() {
-    let states = definition(Machine::SpotGuard).states.iter();
+    // A launch hook has no record. The tests of hooks abort its wait.
+    let states = definition(Machine::SpotGuard).states.iter().filter(|(name, _)| *name != "WaitForNodeToJoin");
     for (state, _) in states.filter(|(_, state)| matches!(state, State::Wait { .. })) {
         let scene = leading_to(state);
         scene.world().note(|| format!("heading for {state}"));
@@ -230,5 +231,5 @@ fn every_function_checks_itself_once_an_hour_and_a_failure_shows() {
     let passed: Vec<bool> = checks.iter().map(|it| it.ended.as_ref().unwrap().1 == Ending::Succeeded).collect();
     assert_eq!(passed, [true, true, true, false]);
     let states = &definition(Machine::SelfCheck).states;
-    assert_eq!(checks[0].path.iter().filter(|name| matches!(states[**name], State::Task { .. })).count(), 3);
+    assert_eq!(checks[0].path.iter().filter(|name| matches!(states[**name], State::Task { .. })).count(), 4);
 }
