@@ -386,6 +386,8 @@ Resources:
       Description: Drops the state changes of instances that aren't ours.
       Architectures: [!Ref Architecture]
       Role: !GetAtt FilterRole.Arn
+      # The rule's queue takes only what never reached Lambda. This takes what still fails after Lambda's retries.
+      DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt DeadLetters.Arn}
 
   FilterLogs:
     Type: AWS::Logs::LogGroup
@@ -429,6 +431,10 @@ Resources:
                 Effect: Allow
                 Action: states:StartExecution
                 Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-spot-guard
+              - Sid: KeepFailedEvents
+                Effect: Allow
+                Action: sqs:SendMessage
+                Resource: !GetAtt DeadLetters.Arn
               - Sid: WriteLogs
                 Effect: Allow
                 Action: [logs:CreateLogStream, logs:PutLogEvents]
@@ -665,7 +671,7 @@ Resources:
   DeadLettersAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: EventBridge could not deliver an event to Bailiff. The event is in the dead-letter queue.
+      AlarmDescription: EventBridge could not deliver an event, or the filter function kept failing on one. The event is in the dead-letter queue.
       Namespace: AWS/SQS
       MetricName: ApproximateNumberOfMessagesVisible
       Dimensions:
@@ -794,5 +800,5 @@ Outputs:
     Description: Without access entries, map this role to the Kubernetes group bailiff:drain.
     Value: !GetAtt DrainRole.Arn
   DeadLetterQueueUrl:
-    Description: Events that EventBridge could not deliver.
+    Description: Events that EventBridge could not deliver, or that the filter function kept failing on.
     Value: !Ref DeadLetters

@@ -5,12 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from scripts.environment import CLUSTER, REGION, STACK, Ports, url
-from scripts.paths import ROOT, TARGET, TOOLS
+from scripts.paths import ROOT, TARGET, TOOLS, State
 from scripts.probe import answers
 from scripts.processes import Launcher, Program
 from scripts.progress import StackError
 
 TEMPLATE = ROOT / "template.yaml"
+SAM_CONFIG = "samconfig.toml"
+SAM_SETTINGS = {"SAM_CLI_TELEMETRY": "0", "SAM_CLI_POLL_DELAY": "0.5"}
 # Each function names its binary in Metadata, above its Properties.
 FUNCTION = re.compile(r"(?P<head>Binary: (?P<binary>[\w-]+)\n.*?CodeUri: )\S+", re.DOTALL)
 
@@ -50,9 +52,13 @@ def stage_binary(launcher: Launcher, name: str, destination: Path) -> None:
     launcher.run("strip", ["strip", "-o", destination, TARGET / "debug" / name])
 
 
-def _stage_template(launcher: Launcher) -> Path:
+def _staging_folder(state: State) -> Path:
+    return state.data / "deploy"
+
+
+def _stage_template(launcher: Launcher) -> None:
     """The template with only CodeUri changed, since `sam build` would make a release build."""
-    folder = launcher.state.data / "deploy"
+    folder = _staging_folder(launcher.state)
     text = TEMPLATE.read_text()
     binaries = [match["binary"] for match in FUNCTION.finditer(text)]
     if len(binaries) != text.count("CodeUri:"):
@@ -60,33 +66,35 @@ def _stage_template(launcher: Launcher) -> Path:
     for binary in binaries:
         stage_binary(launcher, binary, folder / binary / "bootstrap")
     (folder / "statemachines").symlink_to(ROOT / "statemachines")
-    staged = folder / TEMPLATE.name
-    staged.write_text(FUNCTION.sub(r"\g<head>\g<binary>", text))
-    return staged
+    (folder / TEMPLATE.name).write_text(FUNCTION.sub(r"\g<head>\g<binary>", text))
+    # An empty file of our own, or SAM would read the settings of the user's real deployment.
+    (folder / SAM_CONFIG).write_text("version = 0.1\n")
 
 
 def start_deploy(launcher: Launcher, ports: Ports, ministack: Program) -> Program:
-    template = _stage_template(launcher)
+    _stage_template(launcher)
     ministack.wait_until(lambda: answers(f"{url(ports.ministack)}/_ministack/health"))
-    # An empty file of our own, or SAM would read the settings of the user's real deployment.
-    config = template.with_name("samconfig.toml")
-    config.write_text("version = 0.1\n")
-    command = [
+    configured = replace(launcher, env={**launcher.env, **SAM_SETTINGS})
+    return configured.start("sam-deploy", deploy_command(launcher.state, STACK, CLUSTER))
+
+
+def deploy_command(state: State, stack: str, cluster: str) -> list[str]:
+    """Deploys the template that the stack's start has staged. It needs SAM_SETTINGS."""
+    folder = _staging_folder(state)
+    return [
         str(TOOLS / "sam" / "bin" / "sam"),
         "deploy",
-        f"--template-file={template}",
-        f"--config-file={config}",
-        f"--stack-name={STACK}",
+        f"--template-file={folder / TEMPLATE.name}",
+        f"--config-file={folder / SAM_CONFIG}",
+        f"--stack-name={stack}",
         "--resolve-s3",
         "--capabilities=CAPABILITY_IAM",
         "--no-confirm-changeset",
         "--no-progressbar",
         "--parameter-overrides",
-        f"ClusterName={CLUSTER}",
+        f"ClusterName={cluster}",
         # MiniStack has no access entries. The test bed reads them from the template instead.
         "CreateAccessEntries=false",
         # `testbed tick` fires them.
         "Schedules=DISABLED",
     ]
-    settings = {"SAM_CLI_TELEMETRY": "0", "SAM_CLI_POLL_DELAY": "0.5"}
-    return replace(launcher, env={**launcher.env, **settings}).start("sam-deploy", command)

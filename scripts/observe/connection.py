@@ -41,9 +41,10 @@ def command(*words: str, stdin: str | None = None) -> str:
 
 
 class Connection:
-    def __init__(self) -> None:
+    def __init__(self, name: str | None = None) -> None:
+        """`name` is that of a CloudFormation stack other than the environment's."""
         self.state = _local_state()
-        self.name = os.environ["BAILIFF_STACK"]
+        self.name = name or os.environ["BAILIFF_STACK"]
         self._clients: dict[str, Any] = {}
         (stack,) = self.aws("cloudformation").describe_stacks(StackName=self.name)["Stacks"]
         self.outputs = {output["OutputKey"]: output["OutputValue"] for output in stack["Outputs"]}

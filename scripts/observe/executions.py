@@ -36,6 +36,10 @@ class Execution:
             self.stack.aws("stepfunctions").describe_execution(executionArn=self.arn)["status"]
         )
 
+    def input(self) -> Json:
+        described = self.stack.aws("stepfunctions").describe_execution(executionArn=self.arn)
+        return dict(json.loads(described["input"]))
+
     def history(self) -> list[Json]:
         return self.stack.pages(
             "stepfunctions", "get_execution_history", "events", executionArn=self.arn
@@ -56,7 +60,14 @@ class Execution:
 
 def started_by(stack: Connection, delivery: Json) -> list[Execution]:
     """The executions in the answer of `testbed warn`, `rebalance` or `send`."""
-    return [Execution(stack, target["execution"]) for target in delivery["started"]]
+    arns = (target["execution"] for target in delivery["started"])
+    return [Execution(stack, arn) for arn in arns if arn]
+
+
+def started_since(stack: Connection, time: datetime) -> list[Execution]:
+    machine = stack.outputs["SpotGuardArn"]
+    listed = stack.pages("stepfunctions", "list_executions", "executions", stateMachineArn=machine)
+    return [Execution(stack, each["executionArn"]) for each in listed if each["startDate"] >= time]
 
 
 def named_after(stack: Connection, *instances: str) -> list[Execution]:

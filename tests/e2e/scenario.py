@@ -193,6 +193,18 @@ class Scenario:
     def deletions(self) -> list[trails.Request]:
         return [each for each in self.cluster_changes() if each.verb == "delete"]
 
+    def taints(self, node: fleet.Node) -> set[str]:
+        """As kubectl writes them, without the one that stands for a cordon."""
+        (found,) = self.stack.objects("nodes", f"--field-selector=metadata.name={node.name}")
+        return {
+            f"{each['key']}={each.get('value', '')}:{each['effect']}"
+            for each in found["spec"].get("taints", [])
+            if each["key"] != "node.kubernetes.io/unschedulable"
+        }
+
+    def event_reasons(self, node: fleet.Node) -> set[str]:
+        return {event["reason"] for event in self.events(node.name)}
+
     def events(self, node: str) -> list[Json]:
         selector = f"--field-selector=involvedObject.kind=Node,involvedObject.name={node}"
         return self.stack.objects("events", "--all-namespaces", selector)

@@ -88,7 +88,7 @@ def test_a_fallback_takes_the_same_path_here_as_in_the_simulation(scenario: Scen
     scenario.set_capacity(spot=True)
 
     scenario.assert_back_on_spot()
-    assert scenario.executions() == [execution]
+    assert [each for each in scenario.executions() if "-stopped-" not in each.name] == [execution]
     # How often it polls and waits depends on timing.
     kept = ("TaskStateEntered", "SucceedStateEntered")
     entered = (event for event in execution.history() if event["type"] in kept)

@@ -32,23 +32,25 @@ def test_an_instance_that_is_already_gone_changes_nothing(
     event["time"] = f"{datetime.now(timezone.utc):%Y-%m-%dT%H:%M:%SZ}"
     (tmp_path / "late.json").write_text(json.dumps(event))
 
-    scenario.deliver("send", str(tmp_path / "late.json"))
+    (execution,) = scenario.deliver("send", str(tmp_path / "late.json"))
 
-    assert scenario.wait_until_ended() == ["SUCCEEDED"]
-    (step,) = scenario.story()
+    assert set(scenario.wait_until_ended()) == {"SUCCEEDED"}
+    (step,) = execution.steps()
     assert step.outcome == "already-gone"
     assert scenario.doomed.instance in step.reason
     assert scenario.fleet_changes() == []
-    assert scenario.open_records() + scenario.closed_records() == []
+    # The termination's own state change has a record if it found the Node still there.
+    records = scenario.open_records() + scenario.closed_records()
+    assert {record["cause"]["code"] for record in records} <= {"stopped"}
     assert scenario.sizes() == sizes
 
 
 def test_an_instance_that_ec2_has_forgotten_changes_nothing(scenario: Scenario) -> None:
-    scenario.deliver("send", str(EVENTS / "spot-warning.json"))
-    scenario.deliver("send", str(EVENTS / "rebalance-recommendation.json"))
+    for sample in ("spot-warning", "rebalance-recommendation", "terminate-hook", "launch-hook"):
+        scenario.deliver("send", str(EVENTS / f"{sample}.json"))
 
-    assert scenario.wait_until_ended() == ["SUCCEEDED"] * 2
-    assert [step.outcome for step in scenario.story()] == ["already-gone"] * 2
+    assert scenario.wait_until_ended() == ["SUCCEEDED"] * 4
+    assert [step.outcome for step in scenario.story()] == ["already-gone"] * 4
     scenario.assert_untouched()
 
 

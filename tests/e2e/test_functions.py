@@ -20,6 +20,9 @@ from waiting import eventually
         ("drain", "self-check", "healthy"),
         ("drain", "drain-node", "deadline-reached"),
         ("sweeper", "self-check", "healthy"),
+        ("filter", "self-check", "healthy"),
+        ("filter", "state-change", "already-gone"),
+        ("filter", "spot-warning", "ignored"),
     ],
 )
 def test_a_function_answers_its_sample(

@@ -29,7 +29,9 @@ def test_a_fallback_is_reported_in_status_events_logs_and_metrics(scenario: Scen
     assert scenario.status() == []
 
     events = scenario.events(scenario.doomed.name)
-    assert {"Draining", "Drained"} <= {event["reason"] for event in events}
+    assert {"SpotInterruption", "Draining", "Drained", "CordonAndDrain"} <= {
+        event["reason"] for event in events
+    }
     assert any("spot interruption warning" in event["message"] for event in events)
     assert "Draining" in {event["reason"] for event in scenario.events(stand_in.name)}
 

@@ -130,6 +130,13 @@ def test_a_rule_has_a_dead_letter_queue_that_accepts_its_events(rule: str) -> No
         assert arn_of(rule) in statement["Condition"]["ArnEquals"]["aws:SourceArn"]
 
 
+def test_an_event_that_the_filter_keeps_failing_on_goes_to_the_dead_letter_queue() -> None:
+    function = properties("FilterFunction")
+
+    assert function["DeadLetterQueue"] == {"Type": "SQS", "TargetArn": arn_of("DeadLetters")}
+    assert granted(function["Role"], "sqs:SendMessage") == [arn_of("DeadLetters")]
+
+
 def test_each_function_has_a_role_of_its_own_with_no_wildcard_action() -> None:
     roles = [properties(function)["Role"] for function in FUNCTIONS]
 

@@ -7,7 +7,7 @@ from datetime import datetime
 from scripts.environment import CLUSTER
 from scripts.observe.connection import Connection, Json
 
-FUNCTIONS = ("capacity", "drain", "sweeper")
+FUNCTIONS = ("capacity", "drain", "sweeper", "filter")
 PLATFORM_LINES = ("START RequestId", "END RequestId", "REPORT RequestId")
 
 

@@ -2,10 +2,11 @@
 
 use crate::{PodPlan, World, world::permit};
 use bailiff_core::{
-    cluster::{Eviction, Node, NodeEvent, NodePatch, Pod, PodKind, PodRef},
+    cluster::{Eviction, Node, NodeEvent, NodePatch, Pod, PodKind, PodRef, Taint},
     ids::{NodeName, PodUid},
 };
 use bailiff_steps::ports::PortError;
+use jiff::Timestamp;
 use std::{collections::BTreeMap, convert::identity, slice};
 
 const NAME: &str = "ledger";
@@ -68,6 +69,30 @@ pub async fn a_patch_applies_only_to_the_version_that_was_read(world: &dyn World
     nodes.patch(&before.name, &marking(&marked, false)).await.unwrap();
     let after = nodes.get(&before.name).await.unwrap().unwrap();
     assert_eq!(Node { resource_version: before.resource_version.clone(), ..after }, before);
+}
+
+pub async fn a_patch_replaces_the_taints_or_leaves_them_alone(world: &dyn World) {
+    let nodes = world.ports().nodes;
+    let name = node(world).await.name;
+    let taint = |key: &str, value: &str, effect: &str, added_at| Taint {
+        key: key.to_owned(),
+        value: value.to_owned(),
+        effect: effect.to_owned(),
+        added_at,
+    };
+    let bare = taint("example.com/bare", "", "NoSchedule", None);
+    let timed = taint("example.com/timed", "yes", "NoExecute", Timestamp::from_second(1_700_000_000).ok());
+    let both = vec![bare, timed.clone()];
+    for (taints, expected) in [
+        (Some(both.clone()), both.clone()),
+        (None, both),
+        (Some(vec![timed.clone()]), vec![timed]),
+        (Some(vec![]), vec![]),
+    ] {
+        let resource_version = nodes.get(&name).await.unwrap().unwrap().resource_version;
+        nodes.patch(&name, &NodePatch { resource_version, taints, ..NodePatch::default() }).await.unwrap();
+        assert_eq!(nodes.get(&name).await.unwrap().unwrap().taints, expected);
+    }
 }
 
 pub async fn text_that_is_no_name_matches_nothing(world: &dyn World) {

@@ -2,7 +2,7 @@
 
 use crate::{World, world::permit};
 use bailiff_core::{
-    fleet::{Group, LaunchRequest, Power},
+    fleet::{Group, Hook, LaunchRequest, Lifecycle, Power},
     ids::{ClusterName, GroupName, InstanceId},
 };
 use bailiff_steps::ports::{Answer, PortError};
@@ -39,6 +39,8 @@ pub async fn a_group_is_found_by_name_and_by_its_cluster_tag(world: &dyn World) 
     let [instance] = &described[..] else { panic!("{described:?}") };
     assert_eq!((&instance.id, &instance.zone, instance.power), (&listed.id, &listed.zone, Power::On));
     assert_eq!(instance.group.as_ref(), Some(&group.name));
+    assert!(instance.spot && !listed.hooked);
+    assert_eq!(fleet.hooks(&group.name).await, Ok(Vec::new()));
 }
 
 pub async fn what_does_not_exist_is_absent_and_no_error(world: &dyn World) {
@@ -51,6 +53,7 @@ pub async fn what_does_not_exist_is_absent_and_no_error(world: &dyn World) {
     assert_eq!(fleet.last_failure(&group.name).await, Ok(None));
     assert_eq!(fleet.shrank_for(&group.name, &unknown_instance(), since).await, Ok(false));
     assert_eq!(fleet.is_updating(&group).await, Ok(false));
+    assert_eq!(fleet.hooks(&group.name).await, Ok(Vec::new()));
     assert_eq!(fleet.groups(&ClusterName::new("no-such-cluster")).await, Ok(Vec::new()));
     for ids in [vec![], vec![unknown_instance()], vec![InstanceId::new("i-*")]] {
         assert_eq!(fleet.instances(&ids).await, Ok(Vec::new()));
@@ -132,4 +135,52 @@ pub async fn a_warned_instance_is_marked_and_then_taken(world: &dyn World) {
     assert!(marked_at <= world.ports().clock.now());
     world.until("the reclaim", async || mark(slice::from_ref(&group.name)).await.filter(Option::is_none)).await;
     assert_eq!(mark(&[]).await, None);
+}
+
+async fn add_hook(world: &dyn World, group: &Group, name: &str, launching: bool) {
+    let heartbeat = SignedDuration::from_mins(10);
+    let hook = Hook { name: name.to_owned(), launching, heartbeat, limit: heartbeat * 100 };
+    world.add_hook(&group.name, &hook).await;
+    assert!(world.ports().fleet.hooks(&group.name).await.unwrap().contains(&hook));
+}
+
+async fn until_hooked(world: &dyn World, id: &InstanceId) -> Lifecycle {
+    let group = world.group_once("the hook to show", |group| group.listed(id).is_some_and(|it| it.hooked)).await;
+    group.listed(id).unwrap().lifecycle
+}
+
+pub async fn a_terminate_hook_holds_an_instance_until_it_is_completed(world: &dyn World) {
+    let fleet = world.ports().fleet;
+    let group = world.group_of(0, 1, 1).await;
+    let (name, id) = (&group.name, &group.instances[0].id);
+    for hook in ["drain", "backup"] {
+        add_hook(world, &group, hook, false).await;
+    }
+    assert_eq!(fleet.heartbeat(name, "drain", id).await, Ok(false));
+
+    fleet.terminate(&permit(id.clone()), true).await.unwrap();
+    assert!(!until_hooked(world, id).await.is_live());
+    assert_eq!(fleet.heartbeat(name, "drain", id).await, Ok(true));
+    assert_eq!(fleet.heartbeat(name, "drain", &unknown_instance()).await, Ok(false));
+    for _ in 0..2 {
+        assert_eq!(fleet.complete_hook(name, "drain", &permit(id.clone())).await, Ok(()));
+    }
+    assert_eq!(fleet.heartbeat(name, "drain", id).await, Ok(false));
+    assert_eq!(fleet.heartbeat(name, "backup", id).await, Ok(true));
+
+    fleet.complete_hook(name, "backup", &permit(id.clone())).await.unwrap();
+    world.group_once("it to leave", |group| group.listed(id).is_none()).await;
+}
+
+pub async fn a_launch_hook_holds_an_instance_until_it_is_completed(world: &dyn World) {
+    let fleet = world.ports().fleet;
+    let group = world.group_of(0, 1, 2).await;
+    add_hook(world, &group, "join", true).await;
+    let id = fleet.launch(&request(&group, "held")).await.unwrap().instances.remove(0).id;
+    assert_eq!(until_hooked(world, &id).await, Lifecycle::Pending);
+    assert_eq!(fleet.heartbeat(&group.name, "join", &id).await, Ok(true));
+
+    fleet.complete_hook(&group.name, "join", &permit(id.clone())).await.unwrap();
+    let serves = |group: &Group| group.listed(&id).is_some_and(|it| it.lifecycle == Lifecycle::InService && !it.hooked);
+    world.group_once("it to enter service", serves).await;
 }

@@ -31,10 +31,13 @@ macro_rules! every_behaviour {
             sizes_outside_the_limits_are_refused,
             only_a_decrement_shrinks_the_group,
             a_warned_instance_is_marked_and_then_taken,
+            a_terminate_hook_holds_an_instance_until_it_is_completed,
+            a_launch_hook_holds_an_instance_until_it_is_completed,
         );
         $crate::every_behaviour!($run; cluster:
             an_instance_has_a_node_under_its_first_name,
             a_patch_applies_only_to_the_version_that_was_read,
+            a_patch_replaces_the_taints_or_leaves_them_alone,
             text_that_is_no_name_matches_nothing,
             an_evicted_pod_is_deleted_and_then_gone,
             a_budget_refuses_an_eviction_by_name_but_not_a_deletion,

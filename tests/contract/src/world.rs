@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use bailiff_core::{
     config::Mode,
-    fleet::{Group, Lifecycle},
+    fleet::{Group, Hook, Lifecycle},
     gate::{Gate, Permit, Urgency},
     ids::{ClusterName, GroupName, InstanceId, NodeName},
 };
@@ -38,6 +38,8 @@ pub trait World {
     /// A sensible wait between two looks at this world.
     fn pause(&self) -> SignedDuration;
     async fn add_group(&self, plan: &GroupPlan);
+    /// Its `limit` is ignored, since Auto Scaling works that out.
+    async fn add_hook(&self, group: &GroupName, hook: &Hook);
     async fn sell_out(&self, group: &GroupName);
     /// Marks the instance, delivers no event, and takes it within a few pauses.
     async fn warn(&self, instance: &InstanceId);

@@ -3,10 +3,10 @@
 use async_trait::async_trait;
 use bailiff_contract::{GroupPlan, PodPlan, World};
 use bailiff_core::{
-    fleet::{CLUSTER_TAG, FALLBACK_TAG},
+    fleet::{CLUSTER_TAG, FALLBACK_TAG, Hook},
     ids::{GroupName, InstanceId},
 };
-use bailiff_model::{GroupSpec, Market, Purchase};
+use bailiff_model::{GroupSpec, HookResult, Market, Purchase, Transition};
 use bailiff_sim::{
     Sim,
     cluster::{Workload, ZONE_LABEL},
@@ -51,6 +51,16 @@ impl World for InMemory {
         self.sim
             .world()
             .add_group(spec.tagged(CLUSTER_TAG, plan.cluster.as_str()).tagged(FALLBACK_TAG, &plan.fallback));
+    }
+
+    async fn add_hook(&self, group: &GroupName, hook: &Hook) {
+        let hook = bailiff_model::Hook {
+            name: hook.name.clone(),
+            transition: if hook.launching { Transition::Launching } else { Transition::Terminating },
+            heartbeat: hook.heartbeat,
+            default_result: HookResult::Abandon,
+        };
+        self.sim.world().change_cloud(|cloud| cloud.put_hook(group.as_str(), hook)).unwrap();
     }
 
     async fn sell_out(&self, _only_group: &GroupName) {

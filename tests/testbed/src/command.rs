@@ -31,6 +31,10 @@ pub enum Command {
         #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
         repeat: u16,
     },
+    /// Start to terminate an instance, and leave it shutting down until EC2's TerminateInstances or an hour ends it.
+    ///
+    /// Its Node outlives it, as one does until a cloud controller notices. Delete that yourself.
+    ShutDown { id: String },
     /// Deliver an event to the targets of the deployed rules that match it.
     Send {
         #[arg(value_name = "EVENT.json", value_parser = read_json)]

@@ -21,6 +21,14 @@ pub async fn run(app: &App, command: Command) -> Result<Reply, Failure> {
             };
             deliver(app, event, repeat).await
         }
+        Command::ShutDown { id } => {
+            let event = {
+                let world = &mut app.world();
+                world.shut_down_slowly(&id)?;
+                events::state_change(&app.account, &id, instance(&world.cloud, &id)?.state.as_str(), world.cloud.now())
+            };
+            deliver(app, event, 1).await
+        }
         Command::Send { event } if event.is_object() => deliver(app, event, 1).await,
         Command::Send { .. } => Err(Failure::BadInput("an event must be a JSON object".into())),
         Command::Tick { name } => delivery::tick(app, &name).await.map(data),

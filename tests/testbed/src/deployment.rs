@@ -24,7 +24,7 @@ pub struct Resource {
 /// A deployed function, acting under its role.
 pub struct Principal {
     pub credentials: Credentials,
-    /// The role's logical id.
+    /// The role's logical id, after `STACK/` if it is another stack's.
     pub role: String,
     pub session_arn: String,
     pub policies: Vec<Value>,
@@ -47,7 +47,11 @@ impl Deployment {
     }
 
     pub async fn resources(&self) -> Result<Vec<Resource>> {
-        let parameters = [("Version", "2010-05-15"), ("StackName", &self.stack)];
+        self.resources_of(&self.stack).await
+    }
+
+    async fn resources_of(&self, stack: &str) -> Result<Vec<Resource>> {
+        let parameters = [("Version", "2010-05-15"), ("StackName", stack)];
         let xml = self.emulator.query("cloudformation", "DescribeStackResources", &parameters).await?;
         let resource = |member| {
             Ok(Resource {
@@ -59,22 +63,35 @@ impl Deployment {
         elements(&xml, "member")?.into_iter().map(resource).collect()
     }
 
-    /// The function that holds an access key.
+    /// The function that holds an access key, in any stack of the account.
     pub async fn principal(&self, key: &str) -> Result<Option<Arc<Principal>>> {
         let mut cache = self.cache.lock().await;
         if cache.get(key).is_none_or(|(read_at, _)| read_at.elapsed() > CACHE_LIFE) {
-            let resources = self.resources().await?;
-            let mut fresh = BTreeMap::new();
-            for function in resources.iter().filter(|resource| resource.kind == "AWS::Lambda::Function") {
-                let principal = self.read_principal(&function.physical_id, &resources).await?;
-                fresh.insert(principal.credentials.key.clone(), (Instant::now(), Arc::new(principal)));
+            let mut fresh = self.read_principals(&self.stack).await?;
+            if !fresh.contains_key(key) {
+                let stacks =
+                    self.emulator.query("cloudformation", "DescribeStacks", &[("Version", "2010-05-15")]).await?;
+                for stack in elements(&stacks, "StackName")?.into_iter().filter(|stack| *stack != self.stack) {
+                    fresh.extend(self.read_principals(stack).await?);
+                }
             }
-            *cache = fresh;
+            // A deleted stack's keys stay, or the last calls of its functions would look like faults in a policy.
+            cache.extend(fresh.into_iter().map(|(key, principal)| (key, (Instant::now(), Arc::new(principal)))));
         }
         Ok(cache.get(key).map(|(_, principal)| principal.clone()))
     }
 
-    async fn read_principal(&self, function: &str, resources: &[Resource]) -> Result<Principal> {
+    /// A stack's functions, by access key.
+    async fn read_principals(&self, stack: &str) -> Result<BTreeMap<String, Principal>> {
+        let (resources, mut principals) = (self.resources_of(stack).await?, BTreeMap::new());
+        for function in resources.iter().filter(|resource| resource.kind == "AWS::Lambda::Function") {
+            let principal = self.read_principal(stack, &function.physical_id, &resources).await?;
+            principals.insert(principal.credentials.key.clone(), principal);
+        }
+        Ok(principals)
+    }
+
+    async fn read_principal(&self, stack: &str, function: &str, resources: &[Resource]) -> Result<Principal> {
         let path = format!("/2015-03-31/functions/{}/configuration", sigv4::escape(function));
         let configuration = self.emulator.get("lambda", &path).await?;
         let field = |name: &str| configuration[name].as_str().with_context(|| format!("{function} has no {name}"));
@@ -83,7 +100,9 @@ impl Deployment {
         let account = role_arn.split(':').nth(4).unwrap_or_default();
         let role =
             resources.iter().find(|resource| resource.kind == "AWS::IAM::Role" && resource.physical_id == role_name);
-        let role = role.map_or(role_name, |role| &role.logical_id).to_owned();
+        let role = role.map_or(role_name, |role| &role.logical_id);
+        // Another stack's access entries are for another cluster.
+        let role = if stack == self.stack { role.to_owned() } else { format!("{stack}/{role}") };
         Ok(Principal {
             credentials: function_credentials(function_arn, role_arn),
             session_arn: format!("arn:aws:sts::{account}:assumed-role/{role_name}/{function}"),

@@ -40,6 +40,11 @@ pub fn recommendation(account: &Account, instance: &Instance, time: Timestamp) -
     envelope(account, "aws.ec2", "EC2 Instance Rebalance Recommendation", time, &zonal_arn(instance), detail)
 }
 
+pub fn state_change(account: &Account, id: &str, state: &str, time: Timestamp) -> Value {
+    let (arn, detail) = (account.arn("ec2", &format!("instance/{id}")), json!({"instance-id": id, "state": state}));
+    envelope(account, "aws.ec2", "EC2 Instance State-change Notification", time, &arn, detail)
+}
+
 pub fn scheduled(account: &Account, rule_arn: &str) -> Value {
     envelope(account, "aws.events", "Scheduled Event", Timestamp::now(), rule_arn, json!({}))
 }
@@ -80,13 +85,7 @@ pub fn announcing(account: &Account, Happening { at, group, event }: &Happening)
             });
             Some(from_group("EC2 Instance Launch Unsuccessful", detail))
         }
-        Event::Off { instance, .. } => {
-            let (arn, detail) = (
-                account.arn("ec2", &format!("instance/{instance}")),
-                json!({"instance-id": instance, "state": "terminated"}),
-            );
-            Some(envelope(account, "aws.ec2", "EC2 Instance State-change Notification", *at, &arn, detail))
-        }
+        Event::Off { instance, .. } => Some(state_change(account, instance, "terminated", *at)),
         Event::Launched { .. }
         | Event::Running { .. }
         | Event::InService { .. }

@@ -30,6 +30,7 @@ pub struct World {
     cluster: String,
     groups_not_joining: BTreeSet<String>,
     instances_not_joining: BTreeSet<String>,
+    instances_leaving_nodes: BTreeSet<String>,
     join_at: BTreeMap<String, Timestamp>,
 }
 
@@ -61,6 +62,7 @@ impl World {
             cluster: cluster.into(),
             groups_not_joining: BTreeSet::new(),
             instances_not_joining: BTreeSet::new(),
+            instances_leaving_nodes: BTreeSet::new(),
             join_at: BTreeMap::new(),
         })
     }
@@ -87,6 +89,15 @@ impl World {
         } else {
             self.groups_not_joining.insert(group.into());
         }
+        Ok(())
+    }
+
+    pub fn shut_down_slowly(&mut self, id: &str) -> Result<(), ApiError> {
+        let usual = std::mem::replace(&mut self.cloud.timings.shutdown, SignedDuration::from_hours(1));
+        let begun = self.cloud.terminate_in_group(id, false);
+        self.cloud.timings.shutdown = usual;
+        begun?;
+        self.instances_leaving_nodes.insert(id.into());
         Ok(())
     }
 
@@ -126,6 +137,7 @@ impl World {
     /// Marks the Nodes whose machines are off as being removed, and returns their names.
     pub fn take_departures(&mut self) -> Vec<String> {
         let off = self.cloud.instances().filter(|instance| instance.is_off() && self.has_node(instance));
+        let off = off.filter(|instance| !self.instances_leaving_nodes.contains(&instance.id));
         let names: Vec<_> = off.map(|instance| instance.private_dns_name.clone()).collect();
         self.nodes.extend(names.iter().map(|name| (name.clone(), NodeState::Removing)));
         names

@@ -15,7 +15,7 @@ use bailiff_adapters::{
 };
 use bailiff_contract::{GroupPlan, PodPlan, World};
 use bailiff_core::{
-    fleet::{CLUSTER_TAG, FALLBACK_TAG},
+    fleet::{CLUSTER_TAG, FALLBACK_TAG, Hook},
     ids::{ClusterName, GroupName, InstanceId},
 };
 use bailiff_steps::ports::{Machine, Nodes, Ports};
@@ -214,6 +214,19 @@ impl World for Local {
             .await
             .unwrap();
         self.has_group.set(true);
+    }
+
+    async fn add_hook(&self, group: &GroupName, hook: &Hook) {
+        let transition = if hook.launching { "LAUNCHING" } else { "TERMINATING" };
+        aws_sdk_autoscaling::Client::new(&self.aws)
+            .put_lifecycle_hook()
+            .auto_scaling_group_name(group.as_str())
+            .lifecycle_hook_name(&hook.name)
+            .lifecycle_transition(format!("autoscaling:EC2_INSTANCE_{transition}"))
+            .heartbeat_timeout(hook.heartbeat.as_secs().try_into().unwrap())
+            .send()
+            .await
+            .unwrap();
     }
 
     async fn sell_out(&self, group: &GroupName) {
