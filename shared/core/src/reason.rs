@@ -17,7 +17,7 @@ pub enum Reason {
     Warned { instance: InstanceId, deadline: Timestamp },
     #[error("rebalance recommendation for {instance}")]
     Recommended { instance: InstanceId },
-    #[error("AWS has scheduled maintenance of {instance}: it must be empty by {window:.0}")]
+    #[error("AWS has scheduled maintenance of {instance}: it begins at {window:.0}")]
     Maintenance { instance: InstanceId, window: Timestamp },
     #[error("a terminate hook holds {instance} until it is empty, or until {deadline:.0}")]
     Hooked { instance: InstanceId, deadline: Timestamp },
@@ -190,7 +190,7 @@ pub enum Reason {
     Replaced { node: String },
     #[error("back on spot with {node}; group sizes are settled")]
     Returned { node: String },
-    #[error("gave up on the recommendation; {node} goes on serving")]
+    #[error("gave up on replacing {node}, which goes on serving")]
     GaveUp { node: String },
     #[error("someone else removed the on-demand node, so nothing takes its place")]
     FallbackRemoved,

@@ -17,7 +17,6 @@ thread_local! {
     static PARSED: RefCell<Option<(String, Rc<Config>)>> = const { RefCell::new(None) };
 }
 
-#[derive(Default)]
 pub struct Control {
     config: Rc<Config>,
     pause: Option<Pause>,
@@ -45,6 +44,12 @@ impl Control {
     pub async fn without_table(ports: Ports<'_>) -> Answer<Self> {
         let text = ports.config.read().await?.map(|stored| stored.text).unwrap_or_default();
         Ok(Self { config: parse(&text)?, pause: None })
+    }
+
+    /// For a forced drain that can read nothing. It keeps the one setting that a default must not override.
+    pub fn blind(cordon_only: bool) -> Self {
+        let spot = SpotSettings { cordon_only, ..SpotSettings::default() };
+        Self { config: Rc::new(Config { spot, ..Config::default() }), pause: None }
     }
 
     pub fn settings(&self, group: &GroupName) -> &SpotSettings {

@@ -107,9 +107,13 @@ impl Slice<'_> {
                 let (pod, detail) = (pod.to_string(), detail.clone());
                 Progress::Blocked(Reason::EvictionRefused { node, count: refused.len(), pod, detail })
             }
-            None if removals.is_empty() => Progress::Waiting(Reason::PodsLeaving { node, count }),
             // Pods that tolerate the cordon can come back as fast as they go.
-            None => Progress::Blocked(Reason::PodsLeaving { node, count }),
+            None if order::remaining(&pods, now)
+                .any(|pod| pod.started_at.is_none() || pod.started_at > cursor.cordoned_at) =>
+            {
+                Progress::Blocked(Reason::PodsLeaving { node, count })
+            }
+            None => Progress::Waiting(Reason::PodsLeaving { node, count }),
         })
     }
 

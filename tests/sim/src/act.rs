@@ -160,11 +160,7 @@ impl World {
             }
             Act::Maintain(targets, span) => {
                 let ids: Vec<String> = targets.iter().filter_map(|target| self.pick(target)).collect();
-                for id in &ids {
-                    self.checker.lost.insert(id.clone());
-                    let window = self.checker.maintenance.entry(id.clone()).or_insert(now + span);
-                    *window = (now + span).min(*window);
-                }
+                self.checker.lost.extend(ids.iter().cloned());
                 self.plan(seconds(1), Act::Deliver(events::scheduled_change(&ids, now + span, now)));
                 self.count("scheduled maintenance");
             }

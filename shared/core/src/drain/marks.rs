@@ -86,6 +86,15 @@ pub fn shield(node: &Node) -> Option<NodePatch> {
     Some(patch)
 }
 
+/// Takes off what a forced drain left, from the Node of an instance that has been started anew.
+pub fn revive(node: &Node, now: Timestamp) -> Option<NodePatch> {
+    is_forced(node).then(|| {
+        let mut as_if_voluntary = node.clone();
+        as_if_voluntary.annotations.remove(DRAINING);
+        undo(&as_if_voluntary, true, false, now)
+    })
+}
+
 /// Takes off our voluntary cordon, our shield or both. The cordon of a forced drain stays.
 pub fn undo(node: &Node, cordon: bool, shield: bool, now: Timestamp) -> NodePatch {
     let mut patch = patch_for(node);

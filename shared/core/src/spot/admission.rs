@@ -102,7 +102,7 @@ impl Record {
         let Addition { notice, hook, fence, group } = *addition;
         let me = Owner { execution: execution.clone(), since: now };
         let Some(member) = self.member_mut(instance) else { return false };
-        let stronger = member.notice.as_ref().is_none_or(|known| known.kind < notice.kind);
+        let stronger = notice.is_news_after(member.notice.as_ref());
         let new_hook = hook.filter(|hook| member.hooks.iter().all(|held| held.name != hook.name));
         if !stronger && new_hook.is_none() {
             return false;

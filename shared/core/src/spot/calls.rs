@@ -99,11 +99,14 @@ pub fn launched(record: &mut Record, seen: &Seen, reply: &LaunchReply, claimed: 
     let Some(Pending { side, call: Call::Launch { zone, .. }, .. }) = record.pending.take() else { return };
     for instance in &reply.instances {
         let weight = seen.group(side).map_or(1, |group| group.weight_of(&instance.instance_type));
+        let adopted = record.member(&instance.id).is_some();
         if let Some(book) = record.book_mut(side) {
             book.enter(weight, seen.now);
-            book.launch_taken |= claimed.contains(&instance.id);
+            book.launch_taken |= !adopted && claimed.contains(&instance.id);
         }
-        if !claimed.contains(&instance.id) {
+        if let Some(member) = record.member_mut(&instance.id) {
+            member.unverified = true;
+        } else if !claimed.contains(&instance.id) {
             let member = Member::new(instance.id.clone(), side, zone.clone(), weight, seen.now);
             record.members.push(Member { unverified: true, ..member });
         }

@@ -34,10 +34,11 @@ impl Claim {
     }
 
     /// Whether a notice of this kind repeats one that has been dealt with. Whether a hook does is for Auto
-    /// Scaling to say, and an instance that gets a lesser notice after it stopped has been started again.
+    /// Scaling to say, maintenance can be announced anew, and an instance that gets a lesser notice after it stopped has been started again.
     pub fn has_handled(&self, kind: NoticeKind) -> bool {
         let Self::Finished { handled: Some(handled), .. } = *self else { return false };
-        kind != NoticeKind::Hook && if handled == NoticeKind::Stopped { kind == handled } else { handled >= kind }
+        !matches!(kind, NoticeKind::Hook | NoticeKind::Maintenance)
+            && if handled == NoticeKind::Stopped { kind == handled } else { handled >= kind }
     }
 }
 

@@ -4,10 +4,10 @@
 use super::{
     outcome::Outcome,
     plan::{Action, Plan},
-    record::{Drain, Member, Owner, Phase, Record},
+    record::{Member, Phase, Record},
     seen::Seen,
 };
-use crate::{fleet::Hook, gate::Urgency, ids::InstanceId, reason::Reason};
+use crate::{fleet::Hook, gate::Urgency, reason::Reason};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -35,20 +35,6 @@ impl Member {
     }
 }
 
-/// Gives maintenance that is near a deadline. Returns the members whose forced drains are to be started.
-pub fn harden(record: &mut Record, now: Timestamp) -> Vec<InstanceId> {
-    let mut hardened = Vec::new();
-    for member in record.members.iter_mut().filter(|member| member.is_live() && record.cancelled_at.is_none()) {
-        let Some(notice) = member.notice.as_mut().filter(|it| it.hardens_at().is_some_and(|at| now >= at)) else {
-            continue;
-        };
-        notice.deadline = notice.window.max(Some(now + SignedDuration::from_mins(2)));
-        member.drain = Drain { owner: Some(Owner::fresh(member.instance.as_str(), "drain", now)), ..Drain::default() };
-        hardened.push(member.instance.clone());
-    }
-    hardened
-}
-
 pub fn review(record: &mut Record, seen: &Seen) {
     for member in record.members.iter_mut().filter(|member| member.has_duties()) {
         if seen.is_absent(member) {
@@ -60,20 +46,13 @@ pub fn review(record: &mut Record, seen: &Seen) {
     }
 }
 
-pub fn plans(record: &Record, seen: &Seen) -> Vec<Plan> {
-    let mut plans = Vec::new();
-    for member in &record.members {
-        plans.extend(
-            member.notice.as_ref().and_then(|it| it.hardens_at()).filter(|_| member.is_live()).map(Plan::reminder),
-        );
-        if member.has_duties() {
-            plans.push(match seen.gate.may_remove(Urgency::Forced) {
-                Ok(()) => plan(member, seen),
-                Err(reason) => Plan::wait(Outcome::Blocked, reason),
-            });
+pub fn plans(record: &Record, seen: &Seen) -> impl Iterator<Item = Plan> {
+    record.members.iter().filter(|member| member.has_duties()).map(|member| {
+        match seen.gate.may_remove(Urgency::Forced) {
+            Ok(()) => plan(member, seen),
+            Err(reason) => Plan::wait(Outcome::Blocked, reason),
         }
-    }
-    plans
+    })
 }
 
 fn plan(member: &Member, seen: &Seen) -> Plan {

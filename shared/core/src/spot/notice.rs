@@ -8,9 +8,6 @@ use crate::{
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-/// A drain ahead of maintenance becomes forced this long before the window.
-pub const MAINTENANCE_LEAD: SignedDuration = SignedDuration::from_mins(15);
-
 /// What a hook's drain leaves of the hook's own limit. It covers an event that the sweeper finds late.
 const HOOK_MARGIN: SignedDuration = SignedDuration::from_mins(3);
 
@@ -39,15 +36,16 @@ impl NoticeKind {
         }
     }
 
-    /// The reason of the Kubernetes Event, as aws-node-termination-handler gives it.
-    pub fn event_reason(self) -> &'static str {
-        match self {
+    /// The reasons that aws-node-termination-handler gives its Kubernetes Event, in its log formats 2 and 1.
+    pub fn event_reasons(self) -> [&'static str; 2] {
+        let own = match self {
             Self::Recommendation => "RebalanceRecommendation",
             Self::Maintenance => "ScheduledEvent",
             Self::Hook => "ASGLifecycle",
             Self::Warning => "SpotInterruption",
             Self::Stopped => "StateChange",
-        }
+        };
+        [own, "SQSTermination"]
     }
 
     pub fn metric(self) -> &'static str {
@@ -89,15 +87,14 @@ pub struct Notice {
     pub kind: NoticeKind,
     pub at: Timestamp,
     pub deadline: Option<Timestamp>,
-    /// When maintenance begins. It becomes the deadline as it nears.
+    /// When maintenance begins. That is no deadline: the change may be postponed, or be only a reboot.
     pub window: Option<Timestamp>,
-    /// A recommendation that we have stopped acting on.
+    /// Voluntary work that we have stopped trying to do.
     pub given_up: bool,
 }
 
 impl Notice {
-    /// A time in the future counts as now. However late the event, a drain gets a few seconds, and
-    /// a replacement ahead of maintenance gets some minutes.
+    /// A time in the future counts as now. However late the event, a drain gets a few seconds.
     pub fn of(event: &Event, hook: Option<&Hook>, settings: &SpotSettings, now: Timestamp) -> Self {
         let at = event.time.min(now);
         let deadline = match event.kind {
@@ -112,13 +109,13 @@ impl Notice {
             kind: event.kind,
             at,
             deadline: deadline.map(|deadline| deadline.max(now + DEADLINE_MARGIN * 2)),
-            window: event.window.map(|window| window.max(now + MAINTENANCE_LEAD * 2)),
+            window: event.window,
             given_up: false,
         }
     }
 
     pub fn reason(&self, instance: &InstanceId) -> Reason {
-        self.kind.reason(instance, self.deadline.or(self.window).unwrap_or(self.at))
+        self.kind.reason(instance, self.window.or(self.deadline).unwrap_or(self.at))
     }
 
     /// This notice after an earlier one. Deadlines only ever move closer.
@@ -127,8 +124,16 @@ impl Notice {
         Self { deadline, ..self }
     }
 
-    /// When a notice of maintenance that has no deadline yet gets one.
-    pub fn hardens_at(&self) -> Option<Timestamp> {
-        self.window.filter(|_| self.deadline.is_none()).map(|window| window - MAINTENANCE_LEAD)
+    /// Whether it adds to an earlier notice: it is stronger, or it moves the maintenance.
+    pub fn is_news_after(&self, earlier: Option<&Self>) -> bool {
+        earlier.is_none_or(|it| {
+            it.kind < self.kind || (it.kind == self.kind && it.window != self.window && it.at <= self.at)
+        })
+    }
+
+    /// When voluntary work on it is given up.
+    pub fn expires_at(&self, settings: &SpotSettings) -> Option<Timestamp> {
+        let from = self.window.map_or(self.at, |window| window.max(self.at));
+        (!self.kind.is_forced()).then(|| from.saturating_add(settings.recommendation_timeout).unwrap_or(Timestamp::MAX))
     }
 }

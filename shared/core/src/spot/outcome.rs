@@ -1,6 +1,7 @@
 //! What a step tells the state machine, which routes on [`Outcome`] alone.
 
 use super::{
+    duties::HeldHook,
     notice::NoticeKind,
     record::{Member, Record},
 };
@@ -151,6 +152,7 @@ impl Cursor {
             node_names: member.names(),
             notice: member.notice.as_ref().filter(|notice| !notice.given_up).map(|notice| notice.kind),
             cutoff: member.cutoff(),
+            cordon_only: false,
             cordoned_at: None,
             empty_at: None,
             unrecorded: None,
@@ -171,6 +173,9 @@ pub struct DrainCursor {
     pub notice: Option<NoticeKind>,
     /// When a forced drain ends.
     pub cutoff: Option<Timestamp>,
+    /// The setting as last read.
+    #[serde(default)]
+    pub cordon_only: bool,
     /// When the node was first seen cordoned.
     pub cordoned_at: Option<Timestamp>,
     /// When it was first seen with no pod left to move.
@@ -186,7 +191,9 @@ pub struct DrainCursor {
 pub struct LaunchCursor {
     pub instance: InstanceId,
     pub group: GroupName,
-    pub hook: String,
+    pub hook: HeldHook,
+    /// Empty until EC2 has given the instance a DNS name.
+    pub node_names: Vec<NodeName>,
     /// When to stop waiting for its Node.
     pub until: Timestamp,
     /// It is bound for a warm pool, so there is no Node to wait for.

@@ -73,11 +73,6 @@ impl Plan {
         Self::wait(outcome, reason)
     }
 
-    /// Says nothing, but ends the wait in time.
-    pub fn reminder(at: Timestamp) -> Self {
-        Self::wait(Outcome::Blocked, Reason::NothingLeft).until(at)
-    }
-
     pub fn until(self, at: Timestamp) -> Self {
         Self { until: Some(at), ..self }
     }
@@ -122,7 +117,7 @@ pub fn next(record: &Record, seen: &Seen) -> Plan {
     if record.is_pressed() {
         concerns.retain(|plan| !matches!(plan.action, Some(Action::Prepare(_) | Action::Drain(_))));
     }
-    let (urgent, other): (Vec<_>, Vec<_>) = duties::plans(record, seen).into_iter().partition(|it| it.action.is_some());
+    let (urgent, other): (Vec<_>, Vec<_>) = duties::plans(record, seen).partition(|it| it.action.is_some());
     concerns.splice(0..0, urgent);
     concerns.extend(other);
     let marked = record.members.iter().find(|member| member.cordoned || member.shielded);

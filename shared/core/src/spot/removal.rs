@@ -23,7 +23,9 @@ pub fn decrements(record: &Record, group: &Group, member: &Member) -> bool {
     let raised = record.book(member.side).is_some_and(|book| book.net > 0);
     let moved = member.side == Side::Spot && record.kept(Side::OnDemand).next().is_some();
     let paid_for = record.slots(member.side) >= 0 || group.capacity_rebalance || group.is_weighted();
-    (raised || moved) && paid_for && group.desired - member.weight >= group.min
+    // AWS may have launched for it too, on a notice that we never acted on. That instance is then our surplus.
+    let doubled = group.capacity_rebalance && group.shortfall() < 0 && member.role == Role::Doomed;
+    (raised || moved) && paid_for && !doubled && group.desired - member.weight >= group.min
 }
 
 /// Whether a healthy member is due to go, but its group would only launch another.

@@ -3,7 +3,7 @@
 use super::{
     duties,
     memory::Lesson,
-    notice::NoticeKind,
+    notice::{Notice, NoticeKind},
     record::{Member, Phase, Presence, Record, Role, Side},
     removal, search,
     seen::{Seen, Sight},
@@ -54,6 +54,13 @@ fn update_presence(member: &mut Member, seen: &Seen, description: Option<&Instan
         }
         if instance.power != Power::On && member.is_live() {
             member.presence = Presence::Off { since: seen.now };
+        }
+        // Someone has started it again, and it may be running pods.
+        if instance.power == Power::On
+            && matches!(member.presence, Presence::Off { since } if seen.now >= since + READ_LAG)
+        {
+            member.presence = Presence::Live;
+            member.release();
         }
     }
     let Some(snapshot) = seen.snapshot(member.side) else { return };
@@ -112,6 +119,7 @@ impl Member {
 /// Notes what the members' Nodes say. An unreadable cluster changes nothing but the stability clock.
 pub fn health(record: &mut Record, seen: &Seen, lessons: &mut Lessons) {
     let mut failed = Vec::new();
+    let paid_for = Side::BOTH.map(|side| (record.slots(side) >= 0).then_some(side));
     for member in record.members.iter_mut().filter(|member| member.is_live()) {
         let Some(sight) = seen.nodes.get(&member.instance) else { continue };
         if let Some(node) = sight.node() {
@@ -129,6 +137,13 @@ pub fn health(record: &mut Record, seen: &Seen, lessons: &mut Lessons) {
                     lessons.push((member.side, Lesson::Joined { launched_at: member.claimed_at }));
                 }
                 (member.joined, member.unready_since) = (true, None);
+                // It has come good before it could be removed, and is kept if nothing has taken its place.
+                if member.role == Role::Failed
+                    && member.drain.phase == Phase::Idle
+                    && paid_for.contains(&Some(member.side))
+                {
+                    member.role = Role::Surplus;
+                }
             }
             (_, Some(_)) => {
                 member.unready_since.get_or_insert(seen.now);
@@ -158,11 +173,13 @@ pub fn needs_peers(record: &Record, seen: &Seen) -> bool {
 pub fn roles(record: &mut Record, seen: &Seen) {
     // While a call is in doubt, so are the books that these choices rest on.
     if record.pending.is_none() {
-        give_up_recommendations(record, seen);
+        give_up_old_notices(record, seen);
         for side in Side::BOTH {
             balance(record, seen, side);
         }
-        release_what_must_stay(record, seen);
+        if !record.members.iter().any(|member| member.unverified && member.is_live()) {
+            release_what_must_stay(record, seen);
+        }
     }
     removal::stop_unsafe_drains(record, seen);
     duties::review(record, seen);
@@ -180,12 +197,10 @@ pub fn forget_finished(record: &mut Record, now: Timestamp) {
     record.released.extend(released.map(|member| member.instance));
 }
 
-fn give_up_recommendations(record: &mut Record, seen: &Seen) {
+fn give_up_old_notices(record: &mut Record, seen: &Seen) {
     for member in record.members.iter_mut().filter(|member| member.role == Role::Doomed && member.is_live()) {
-        let expired = |at| seen.now >= at + seen.settings.recommendation_timeout;
-        if let Some(notice) =
-            member.notice.as_mut().filter(|notice| notice.kind == NoticeKind::Recommendation && expired(notice.at))
-        {
+        let expired = |notice: &&mut Notice| notice.expires_at(&seen.settings).is_some_and(|at| seen.now >= at);
+        if let Some(notice) = member.notice.as_mut().filter(expired) {
             notice.given_up = true;
             member.role = Role::Keep;
             member.drain = Default::default();

@@ -155,10 +155,12 @@ async fn finish_at_once(
     hook: Option<&Hook>,
 ) -> Answer<Option<(Outcome, Reason)>> {
     let (instance, group) = (target.instance.id.clone(), &target.snapshot.group.name);
+    let fences = control.settings(group).out_of_service_taint;
     let finished = match sight {
         Sight::Absent => true,
-        Sight::Node(_) if hook.is_none() && control.settings(group).out_of_service_taint => false,
-        Sight::Node(node) if node.unschedulable && (hook.is_none() || node.attached_volumes == 0) => {
+        Sight::Node(node) if node.attached_volumes > 0 && (hook.is_some() || fences) => false,
+        // A dead node with nothing on it needs no cordon, which would outlast a stay in a warm pool.
+        Sight::Node(node) if node.unschedulable || hook.is_none() => {
             let pods = ports.pods.on_node(&node.name).await;
             pods.is_ok_and(|pods| order::remaining(&pods, ports.clock.now()).next().is_none())
         }

@@ -21,7 +21,7 @@ use bailiff_core::{
         memory::Memory,
         notice::{Notice, NoticeKind},
         outcome::{Cursor, Outcome, Output},
-        record::{Pin, Record},
+        record::{Member, Pin, Record},
         seen::Sight,
     },
     store::Key,
@@ -204,7 +204,7 @@ impl Claiming<'_> {
         let (outcome, cursor) = match record.member(instance) {
             Some(member) if record.is_drained_by(instance, self.me) => {
                 executions::start_owner(self.ports.workflows, record).await?;
-                (Outcome::Draining, Cursor::draining(record, member))
+                (Outcome::Draining, self.drain_cursor(record, member))
             }
             _ if record.owner.execution == *self.me => (Outcome::Claimed, Cursor::new(record.id.clone())),
             Some(member) if self.hook.is_some() && !member.hooks.is_empty() => {
@@ -221,10 +221,20 @@ impl Claiming<'_> {
             // A forced drain leaves this Event itself, after the cordon.
             let node = record.member(instance).and_then(|member| member.node.as_ref());
             if let Some(node) = node.filter(|_| outcome == Outcome::Claimed && !self.is_observing()) {
-                report::event(self.ports, node, self.notice.kind.event_reason(), &reason, false).await;
+                for name in self.notice.kind.event_reasons() {
+                    report::event(self.ports, node, name, &reason, false).await;
+                }
             }
         }
         Ok(go_on(outcome, &reason, SignedDuration::ZERO, cursor))
+    }
+
+    fn drain_cursor(&self, record: &Record, member: &Member) -> Cursor {
+        let mut cursor = Cursor::draining(record, member);
+        if let Some(drain) = &mut cursor.drain {
+            drain.cordon_only = self.control.settings(&drain.group).cordon_only;
+        }
+        cursor
     }
 
     fn duplicate(&self) -> Output {
@@ -240,7 +250,7 @@ impl Claiming<'_> {
             record.sighted(node);
         }
         record.take(&self.target.instance.id, &self.addition(), self.me, record.opened_at);
-        let mut cursor = Cursor::draining(&record, &record.members[0]);
+        let mut cursor = self.drain_cursor(&record, &record.members[0]);
         if let Some(drain) = &mut cursor.drain {
             drain.unrecorded = Some(event.clone());
         }

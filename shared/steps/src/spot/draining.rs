@@ -56,8 +56,9 @@ impl DrainStep<'_> {
         let control = match control {
             Some(control) => control,
             // The mode was enforce a moment ago, when this drain began.
-            None => Control::without_table(ports).await.unwrap_or_default(),
+            None => Control::without_table(ports).await.unwrap_or_else(|_| Control::blind(self.drain.cordon_only)),
         };
+        self.drain.cordon_only = control.settings(&self.drain.group).cordon_only;
         let first = self.drain.cordoned_at.is_none();
         let progress = self.slice(&control).await;
         let now = ports.clock.now();
@@ -72,7 +73,9 @@ impl DrainStep<'_> {
         }
         if let Some(notice) = self.drain.notice.filter(|_| first && self.drain.cordoned_at.is_some()) {
             let cause = notice.reason(&self.drain.instance, cutoff + DEADLINE_MARGIN);
-            self.event(&control, notice.event_reason(), &cause, false).await;
+            for name in notice.event_reasons() {
+                self.event(&control, name, &cause, false).await;
+            }
             self.tell(&control, Outcome::Draining, &cause).await;
         }
         if noted == Some(Noted::News) && outcome != Outcome::Evicting {
@@ -119,12 +122,14 @@ impl DrainStep<'_> {
         let Some(record) = record.filter(|record| record.owner.execution == *self.me) else {
             return Ok(handed_over(&self.cursor));
         };
+        let control = Control::read(ports).await?;
+        let expiry = |member: &Member| {
+            member.notice.as_ref().filter(|it| !it.given_up)?.expires_at(control.settings(&self.drain.group))
+        };
         let undisturbed = removal::undisturbed_drain(&record, &instance).filter(|(member, _)| {
-            let hardens = member.notice.as_ref().and_then(|notice| notice.hardens_at());
-            self.cursor.round < ROUNDS_PER_EXECUTION && hardens.is_none_or(|at| ports.clock.now() < at)
+            self.cursor.round < ROUNDS_PER_EXECUTION && expiry(member).is_none_or(|at| ports.clock.now() < at)
         });
         let Some((member, since)) = undisturbed else { return Ok(self.back(&Reason::Draining { node: self.label() })) };
-        let control = Control::read(ports).await?;
         let progress = match self.uncovered(&record, member).await {
             Some(why) => Progress::Forbidden(why),
             None => self.slice(&control).await,

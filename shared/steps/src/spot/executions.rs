@@ -17,11 +17,6 @@ pub async fn start_owner(workflows: &dyn Workflows, record: &Record) -> Answer<(
     workflows.start(Machine::SpotGuard, &record.owner.execution, &input).await
 }
 
-pub async fn start_drainer(workflows: &dyn Workflows, record: &Record, member: &Member) -> Answer<()> {
-    let Some(owner) = &member.drain.owner else { return Ok(()) };
-    workflows.start(Machine::SpotGuard, &owner.execution, &json!({ "cursor": Cursor::draining(record, member) })).await
-}
-
 /// Gives the record to a new execution, unless it has changed hands since `seen`. The old one ends at its next step.
 pub async fn replace_owner(
     store: &dyn Store,
@@ -57,5 +52,6 @@ pub async fn replace_drainer(
     });
     let Some((record, ())) = updated.await? else { return Ok(false) };
     let Some(member) = record.member(&member.instance) else { return Ok(false) };
-    start_drainer(workflows, &record, member).await.map(|()| true)
+    let input = json!({ "cursor": Cursor::draining(&record, member) });
+    workflows.start(Machine::SpotGuard, &owner.execution, &input).await.map(|()| true)
 }

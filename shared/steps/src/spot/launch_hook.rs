@@ -13,9 +13,11 @@ use crate::{
     ports::{Answer, Ports},
 };
 use bailiff_core::{
+    drain::marks,
     gate::Urgency,
     reason::Reason,
     spot::{
+        duties::HeldHook,
         event::LaunchHook,
         outcome::{Cursor, LaunchCursor, Outcome, Output},
         seen::Sight,
@@ -45,16 +47,28 @@ pub async fn admit(ports: Ports<'_>, LaunchHook { instance, hook, warming, swept
     if !settings.lifecycle_hooks.contains(&hook) {
         return Ok(decline(ports, instance.id.as_str(), Outcome::Ignored, &Reason::HookNotOurs { hook }));
     }
+    let Some(hook) = ports.fleet.hooks(&group).await?.into_iter().find(|it| it.name == hook && it.launching) else {
+        return Ok(decline(
+            ports,
+            instance.id.as_str(),
+            Outcome::AlreadyGone,
+            &Reason::Gone { instance: instance.id.clone() },
+        ));
+    };
+    // It has held the instance since some time after the launch.
+    let hook = HeldHook::new(&hook, instance.launched_at);
+    let node_names = if instance.private_dns.is_some() { instance.node_names() } else { Vec::new() };
     let reason = Reason::Joining { instance: instance.id.clone() };
     let until = instance.launched_at + settings.join_timeout;
-    let launch = LaunchCursor { instance: instance.id.clone(), group, hook, until, warming, once: swept };
+    let launch = LaunchCursor { instance: instance.id.clone(), group, hook, node_names, until, warming, once: swept };
     let cursor = Cursor { launch: Some(launch), ..Cursor::new((&instance.id).into()) };
     Ok(go_on(Outcome::LaunchHeld, &reason, SignedDuration::ZERO, cursor))
 }
 
 pub async fn complete(ports: Ports<'_>, cursor: Cursor) -> Result<Output, StepError> {
     let launch = cursor.launch.clone().ok_or_else(|| StepError::BadPayload("its cursor names no hook".into()))?;
-    let LaunchCursor { instance, group, hook, until, warming, once } = launch;
+    let LaunchCursor { instance, group, hook: held, mut node_names, until, warming, once } = launch.clone();
+    let hook = held.name.clone();
     let end = |outcome, reason: Reason| Ok(decline(ports, instance.as_str(), outcome, &reason));
     let control = control(ports).await?;
     let Ok(permit) = control.gate(&group).permit(Urgency::Forced, instance.clone()) else {
@@ -64,13 +78,22 @@ pub async fn complete(ports: Ports<'_>, cursor: Cursor) -> Result<Output, StepEr
         );
     };
     let overdue = ports.clock.now() >= until;
-    let described = ports.fleet.instances(slice::from_ref(&instance)).await?;
-    let names = described.first().map(|instance| instance.node_names()).unwrap_or_default();
-    let sight = match lookup::node(ports, &instance, &names).await {
+    if node_names.is_empty() {
+        let described = ports.fleet.instances(slice::from_ref(&instance)).await?.pop();
+        node_names = described.filter(|it| it.private_dns.is_some()).map(|it| it.node_names()).unwrap_or_default();
+    }
+    let sight = match lookup::node(ports, &instance, &node_names).await {
         Sight::Absent if overdue => lookup::node_by_any_name(ports, &instance).await,
         sight => sight,
     };
     if warming || sight.node().is_some_and(|node| node.ready_since.is_some()) {
+        // It is back from a warm pool, with the marks of the drain that sent it there.
+        if let Some(node) = sight.node().filter(|_| !warming)
+            && let Some(patch) = marks::revive(node, ports.clock.now())
+            && ports.fleet.heartbeat(&group, &hook, &instance).await?
+        {
+            ports.nodes.patch(&node.name, &patch).await?;
+        }
         ports.fleet.complete_hook(&group, &hook, &permit).await?;
         return end(Outcome::HookCompleted, Reason::HookCompleted { instance: instance.clone(), hook });
     }
@@ -79,7 +102,9 @@ pub async fn complete(ports: Ports<'_>, cursor: Cursor) -> Result<Output, StepEr
         let seconds = control.settings(&group).join_timeout.as_secs();
         return end(Outcome::Ignored, Reason::NeverReady { instance: instance.clone(), seconds });
     }
-    if !ports.fleet.heartbeat(&group, &hook, &instance).await? {
+    let now = ports.clock.now();
+    let due = now >= held.beaten_at + held.beat_every;
+    if due && !ports.fleet.heartbeat(&group, &hook, &instance).await? {
         return end(Outcome::Duplicate, Reason::Duplicate { instance: instance.clone() });
     }
     let reason =
@@ -87,5 +112,7 @@ pub async fn complete(ports: Ports<'_>, cursor: Cursor) -> Result<Output, StepEr
     if once || overdue {
         return end(Outcome::HandedOver, reason);
     }
+    let hook = if due { HeldHook { beaten_at: now, ..held } } else { held };
+    let cursor = Cursor { launch: Some(LaunchCursor { hook, node_names, ..launch }), ..cursor };
     Ok(go_on(Outcome::LaunchJoining, &reason, control.settings(&group).poll_interval.min(SLOWEST), cursor))
 }

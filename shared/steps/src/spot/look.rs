@@ -1,6 +1,6 @@
 //! Observes a record's world and brings the record up to date. Every capacity step begins with this.
 
-use super::{executions, report, resize, work::Work};
+use super::{report, resize, work::Work};
 use crate::{
     control::Control,
     groups, lookup,
@@ -18,8 +18,8 @@ use bailiff_core::{
     spot::{
         arrivals,
         claim::Claim,
-        closing, duties,
-        record::{Member, Phase, Record, Side},
+        closing,
+        record::{Call, Member, Phase, Record, Side},
         review, search,
         seen::{GroupView, Seen, Sight},
     },
@@ -53,7 +53,6 @@ pub async fn look(ports: Ports<'_>, stored: Read<Record>) -> Answer<Work<'_>> {
     let mut work = Work { ports, record, seen, lessons: Vec::new(), stored };
 
     resize::inquire(&mut work).await?;
-    harden(&mut work).await?;
     let described = describe(&work).await;
     work.seen.off = described.iter().filter(|it| it.power == Power::Off).map(|it| it.id.clone()).collect();
     review::presence(&mut work.record, &work.seen, &described, &mut work.lessons);
@@ -90,17 +89,6 @@ pub async fn view(ports: Ports<'_>, group: &GroupName, max_age: SignedDuration) 
     Ok(GroupView { snapshot, memory })
 }
 
-/// Starts the forced drains of members whose maintenance is near.
-async fn harden(work: &mut Work<'_>) -> Answer<()> {
-    for instance in duties::harden(&mut work.record, work.seen.now) {
-        work.save().await?;
-        if let Some(member) = work.record.member(&instance) {
-            executions::start_drainer(work.ports.workflows, &work.record, member).await?;
-        }
-    }
-    Ok(())
-}
-
 /// Asks EC2 about members whose Node has no name yet, and about those that it may have taken by now.
 async fn describe(work: &Work<'_>) -> Vec<Instance> {
     let of_interest = |member: &&Member| {
@@ -125,11 +113,13 @@ async fn describe(work: &Work<'_>) -> Vec<Instance> {
 async fn adopt(work: &mut Work<'_>, side: Side) -> Answer<bool> {
     let (record, seen) = (&mut work.record, &work.seen);
     arrivals::note_nothing_owed(record, seen, side, None);
-    let expected = record.pending.is_none() && record.cancelled_at.is_none() && arrivals::expected(record, seen, side);
+    // A launch in doubt can only add to our slots, and a pause can leave it in doubt for long.
+    let certain = record.pending.as_ref().is_none_or(|pending| matches!(pending.call, Call::Launch { .. }));
+    let expected = certain && record.cancelled_at.is_none() && arrivals::expected(record, seen, side);
     let Some(group) = seen.group(side).filter(|_| expected) else { return Ok(false) };
     let Some(unclaimed) = unclaimed(work.ports, group).await? else { return Ok(false) };
     arrivals::adopt(record, seen, side, unclaimed, &mut work.lessons);
-    Ok(true)
+    Ok(record.pending.is_none())
 }
 
 /// The group's live instances that have no claim. `None` if EC2 has yet to hear of one, which may be

@@ -3,7 +3,7 @@
 use super::{advance::Acted, work::Work};
 use crate::{
     lookup::{self, cluster_unknown},
-    ports::{Answer, PortError, Ports},
+    ports::{Answer, Ports},
     table,
 };
 use bailiff_core::{
@@ -15,7 +15,7 @@ use bailiff_core::{
     ids::{InstanceId, NodeName},
     reason::Reason,
     spot::{
-        record::{Member, Phase, Pin, Role, Side},
+        record::{Member, Phase, Role, Side},
         removal, returns,
         seen::Sight,
         sharing::SeatKind,
@@ -77,14 +77,23 @@ async fn judge(work: &mut Work<'_>, member: &Member) -> Answer<Verdict> {
         Ok(Some(why)) => return Ok(Verdict::Block(why)),
         Err(error) => return Ok(Verdict::Block(cluster_unknown(error))),
     }
-    // A replacement makes up for the node that it replaces, unless it is out of reach of the volumes.
-    let record = &work.record;
-    let stranded = record.pin != Pin::Free && !record.members.iter().any(|it| it.is_kept() && it.zone == member.zone);
-    if returning || (stranded && member.role == Role::Doomed) {
+    if returning || (member.role == Role::Doomed && !fits_on_replacement(work, &node).await) {
         check_room(work, member, &node).await
     } else {
         Ok(Verdict::Drain)
     }
+}
+
+/// Usually so, and it takes no listing of the cluster to see.
+async fn fits_on_replacement(work: &Work<'_>, node: &Node) -> bool {
+    let kept = work.record.members.iter().filter(|member| member.is_kept());
+    let hosts: Vec<Node> = kept.filter_map(|member| work.seen.node(member)).cloned().collect();
+    let mut room = Room::new(hosts.clone(), [node.name.clone()].into());
+    for node in hosts.iter().chain([node]) {
+        let Ok(pods) = work.ports.pods.on_node(&node.name).await else { return false };
+        pods.into_iter().for_each(|pod| room.count(pod));
+    }
+    movers(work.ports, &mut room).await.is_ok_and(|movers| room.place(movers).is_ok())
 }
 
 async fn queue_for_return(work: &mut Work<'_>) -> Answer<Option<Reason>> {
@@ -141,14 +150,19 @@ async fn check_room(work: &mut Work<'_>, member: &Member, node: &Node) -> Answer
     })
 }
 
-async fn survey(ports: Ports<'_>, leaving: BTreeSet<NodeName>) -> Result<(Room, Vec<Mover>), PortError> {
+async fn survey(ports: Ports<'_>, leaving: BTreeSet<NodeName>) -> Answer<(Room, Vec<Mover>)> {
     let mut room = Room::new(ports.nodes.list().await?, leaving);
     ports.pods.each(&mut |pod| room.count(pod)).await?;
+    let movers = movers(ports, &mut room).await?;
+    Ok((room, movers))
+}
+
+async fn movers(ports: Ports<'_>, room: &mut Room) -> Answer<Vec<Mover>> {
     let pods = room.take_movers();
     let mounted = lookup::volumes(ports, &pods).await?;
     let movers = pods.iter().map(|pod| {
         let volumes = mounted.iter().filter(|it| it.pod.id == pod.id).map(|it| it.volume.affinity.clone()).collect();
         Mover { pod: pod.clone(), volumes }
     });
-    Ok((room, movers.collect()))
+    Ok(movers.collect())
 }

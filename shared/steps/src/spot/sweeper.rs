@@ -19,7 +19,7 @@ use bailiff_core::{
     },
     store::{Condition, Key, PassLease, Revision, StoredConfig, Write},
 };
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future::join, stream};
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use serde_json::json;
@@ -53,9 +53,10 @@ pub async fn sweep(ports: Ports<'_>) -> Answer<Summary> {
     };
     let mut summary = Summary::default();
     let copied = copy_config(ports).await;
-    let found = unannounced::find(ports).await;
+    // Side by side, so that neither can use up the other's time.
+    let (found, tended) =
+        join(unannounced::find(ports, began + BUDGET), tend_records(ports, began + BUDGET, &mut summary)).await;
     (summary.missed_events, summary.covered) = found.clone().unwrap_or_default();
-    let tended = tend_records(ports, began + BUDGET, &mut summary).await;
     let breakers = count_breakers(ports).await;
     let hour = ExecutionName::new(format!("self-check-{}", began.strftime("%Y-%m-%dT%H")));
     let checked = ports.workflows.start(Machine::SelfCheck, &hour, &json!({})).await;

@@ -23,35 +23,45 @@ use bailiff_core::{
     },
     store::{Key, Revision},
 };
-use jiff::Timestamp;
+use futures::future::join;
+use jiff::{SignedDuration, Timestamp};
+
+const USUAL_JOIN: SignedDuration = SignedDuration::from_mins(2);
 
 /// Records opened for one group in one pass. The next pass goes on.
 const MOST_COVERED: usize = 25;
 
 /// Returns how many missed events it sent on, and how many records it opened.
-pub async fn find(ports: Ports<'_>) -> Answer<(usize, usize)> {
+pub async fn find(ports: Ports<'_>, stop_at: Timestamp) -> Answer<(usize, usize)> {
     let ours = ports.fleet.groups(ports.cluster).await?;
     if ours.is_empty() {
         return Ok((0, 0));
     }
-    let short: Vec<&Group> = ours.iter().filter(|group| group.fallback.is_some() && group.shortfall() > 0).collect();
-    let names: Vec<_> = short.iter().map(|group| group.name.clone()).collect();
-    let interruptions = ports.fleet.interruptions(&names).await?;
-    let records = table::open_records(ports.store).await?;
+    let (records, control) = (table::open_records(ports.store).await?, Control::read(ports).await?);
+    let hooks = async {
+        let mut missed = 0;
+        for group in &ours {
+            missed += hooks_of(ports, &control, &records, group, stop_at).await?;
+        }
+        Answer::Ok(missed)
+    };
+    let (losses, hooks) = join(losses(ports, &control, &records, &ours), hooks).await;
+    losses.and_then(|(missed, covered)| Ok((missed + hooks?, covered)))
+}
+
+async fn losses(ports: Ports<'_>, control: &Control, records: &[Record], ours: &[Group]) -> Answer<(usize, usize)> {
+    let short = ours.iter().filter(|group| group.fallback.is_some() && group.shortfall() > 0);
+    let interruptions = ports.fleet.interruptions(&short.map(|group| group.name.clone()).collect::<Vec<_>>()).await?;
     let (mut missed, mut covered, mut taken) = (0, 0, Vec::new());
     for Interruption { instance, marked_at } in interruptions {
         match (marked_at, ours.iter().find(|group| group.listed(&instance).is_some())) {
-            (Some(at), Some(group)) => missed += usize::from(warn_of(ports, &records, group, &instance, at).await?),
+            (Some(at), Some(group)) => missed += usize::from(warn_of(ports, records, group, &instance, at).await?),
             (None, None) => taken.push(instance),
             (Some(_), None) | (None, Some(_)) => {}
         }
     }
-    let control = Control::read(ports).await?;
-    for group in &ours {
-        missed += hooks_of(ports, &control, &records, group).await?;
-    }
     for group in ours.iter().filter(|group| group.fallback.is_some()) {
-        covered += cover(ports, &control, group, &taken).await?;
+        covered += cover(ports, control, group, &taken).await?;
     }
     Ok((missed, covered))
 }
@@ -82,19 +92,30 @@ async fn warn_of(
 }
 
 /// Starts an execution for each instance that a hook of ours may be holding with nobody to complete it.
-async fn hooks_of(ports: Ports<'_>, control: &Control, records: &[Record], group: &Group) -> Answer<usize> {
+async fn hooks_of(
+    ports: Ports<'_>,
+    control: &Control,
+    records: &[Record],
+    group: &Group,
+    stop_at: Timestamp,
+) -> Answer<usize> {
     let settings = control.settings(&group.name);
-    let held: Vec<_> = group.instances.iter().filter(|listed| listed.hooked).collect();
+    let mut held: Vec<_> = group.instances.iter().filter(|listed| listed.hooked).collect();
     if held.is_empty() || settings.lifecycle_hooks.is_empty() || settings.mode == Mode::Observe {
         return Ok(0);
     }
+    // An instance that has only just been launched is most likely being looked after.
+    let launching: Vec<_> = held.iter().filter(|it| it.lifecycle.is_live()).map(|it| it.id.clone()).collect();
+    let mut overdue = ports.fleet.instances(&launching).await?;
+    overdue.retain(|instance| ports.clock.now() >= instance.launched_at + USUAL_JOIN);
+    held.retain(|it| !it.lifecycle.is_live() || overdue.iter().any(|instance| instance.id == it.id));
     let mut started = 0;
     let hooks = ports.fleet.hooks(&group.name).await?;
     for hook in hooks.iter().filter(|hook| settings.lifecycle_hooks.contains(&hook.name)) {
         for listed in held.iter().filter(|listed| listed.lifecycle.is_live() == hook.launching) {
             let mut members = records.iter().filter_map(|record| record.member(&listed.id));
-            if !members.any(|member| member.hooks.iter().any(|held| held.name == hook.name)) {
-                let now = ports.clock.now();
+            let now = ports.clock.now();
+            if now < stop_at && !members.any(|member| member.hooks.iter().any(|held| held.name == hook.name)) {
                 let name = ExecutionName::new(format!("{}-hook-{}-{started}", listed.id, now.as_second()));
                 let event = event::missed_hook(&listed.id, &hook.name, hook.launching, now);
                 ports.workflows.start(Machine::SpotGuard, &name, &event).await?;

@@ -102,8 +102,7 @@ impl World {
     /// No pod is left to move, unless the instance is dead or at its deadline.
     pub(super) fn check_drained(&mut self, id: &str) {
         let Some(instance) = self.cloud.instance(id).filter(|instance| !instance.is_off()) else { return };
-        let deadlines = [instance.warning.map(|warning| warning.deadline), self.checker.maintenance.get(id).copied()];
-        if deadlines.into_iter().flatten().any(|deadline| self.now >= deadline - DEADLINE_MARGIN - seconds(1)) {
+        if instance.warning.is_some_and(|warning| self.now >= warning.deadline - DEADLINE_MARGIN) {
             return;
         }
         let stuck = self.now - seconds(60);

@@ -63,8 +63,6 @@ pub struct Checker {
     pub observing: bool,
     /// The last valid configuration.
     pub config: Config,
-    /// When each instance's maintenance begins.
-    pub maintenance: BTreeMap<String, Timestamp>,
     /// The real sum of each record's changes to each group.
     ledger: BTreeMap<(RecordId, String), i32>,
     /// The real sum of all our changes to each group.

@@ -1,22 +1,18 @@
 //! The promises about nodes and pods: replace first, budgets hold, fail closed, and whose marks we undo.
 
 use super::{Knowledge, Promise};
-use crate::{seconds, world::World};
+use crate::world::World;
 use bailiff_core::{
     cluster::{NodePatch, PodKind},
     drain::marks::{OUT_OF_SERVICE, SCALE_DOWN_DISABLED},
     ids::{InstanceId, NodeName, PodUid},
     limits::STEP_TIMEOUT,
-    spot::notice::MAINTENANCE_LEAD,
     spot::record::{Member, Record, Role},
 };
-use jiff::Timestamp;
 
 impl World {
     pub(super) fn is_forced(&self, id: &str) -> bool {
-        let near = |window: &Timestamp| self.now >= *window - MAINTENANCE_LEAD - seconds(1);
         self.cloud.instance(id).is_some_and(|it| it.warning.is_some() || it.is_off() || !it.is_live())
-            || self.checker.maintenance.get(id).is_some_and(near)
     }
 
     pub(crate) fn check_patch(&mut self, name: &NodeName, patch: &NodePatch) {

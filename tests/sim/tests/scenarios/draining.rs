@@ -191,3 +191,13 @@ fn a_cordon_that_someone_else_made_outlasts_our_drain() {
     let node = scene.node(&scene.x);
     assert!(node.unschedulable && node.labels.contains_key(NO_LOAD_BALANCERS));
 }
+
+#[test]
+fn a_drain_that_is_slow_but_never_refused_is_not_put_off() {
+    let scene = Scene::new();
+    scene.put_on(&scene.x, Workload { grace_seconds: 500, stop_seconds: 400, ..Workload::new("slow", 1) });
+    scene.put_on(&scene.x, Workload { critical: true, ..Workload::new("dns", 1) });
+    scene.recommend(&scene.x);
+    scene.expect_replacement();
+    assert_eq!(scene.count("uncordon", ""), 0);
+}

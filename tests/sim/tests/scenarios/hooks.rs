@@ -1,7 +1,7 @@
 //! Lifecycle hooks, on the way out and on the way in.
 
 use crate::scene::{SIZE_CHANGES, Scene, assert_within, stubborn};
-use bailiff_core::spot::outcome::Outcome;
+use bailiff_core::{drain::marks, gate::Urgency, spot::outcome::Outcome};
 use bailiff_model::{GroupSpec, Hook, HookResult, Market, Transition};
 use bailiff_sim::{
     SPOT, act::Act, cluster::Workload, events::lifecycle_action, faults::Service, history::spot_group, seconds,
@@ -190,18 +190,18 @@ fn a_launch_hook_is_completed_once_the_node_is_ready() {
     scene.expect_replacement();
     let new = scene.newest(SPOT);
     assert_within(scene.first("complete", &new) - scene.ready_at(&new), 0..=6);
+    assert_eq!(scene.count("heartbeat", &new), 0, "none was due");
 }
 
 #[test]
 fn a_launch_hook_whose_execution_dies_is_completed_by_the_sweeper() {
     let scene = hooked("join", Transition::Launching);
     scene.act(Act::Resize(SPOT, 1));
-    scene.until_we("heartbeat");
+    scene.until(|world| world.states.contains_key("WaitForNodeToJoin"));
     scene.act(Act::AbortAnExecution);
     assert!(scene.world().executions.values().all(|execution| execution.ended.is_some()));
     scene.wait(200);
-    let new = scene.newest(SPOT);
-    assert_within(scene.first("complete", &new) - scene.ready_at(&new), 0..=62);
+    assert_within(scene.first("complete", &scene.newest(SPOT)), 120..=195);
 }
 
 #[test]
@@ -213,6 +213,19 @@ fn a_launch_hook_is_left_to_its_default_if_the_node_never_joins() {
     let never_joins = scene.newest(SPOT);
     scene.world().broken.clear();
     scene.wait(20 * 60);
-    assert_within(*scene.times("heartbeat", &never_joins).last().unwrap(), 590..=615);
+    assert_within(*scene.times("heartbeat", &never_joins).last().unwrap(), 500..=615);
     assert_eq!((scene.count("complete", &never_joins), scene.is_live(&never_joins)), (0, false));
+}
+
+#[test]
+fn a_launch_hook_lifts_the_cordon_of_the_drain_that_sent_the_instance_to_its_warm_pool() {
+    let scene = hooked("join", Transition::Launching);
+    scene.act(Act::Resize(SPOT, 1));
+    scene.until(|world| world.cluster.nodes.len() == 4);
+    let new = scene.newest(SPOT);
+    let earlier_drain = marks::cordon(&scene.node(&new), Urgency::Forced, None).unwrap();
+    let name = scene.name(&new);
+    scene.world().cluster.apply(&name, &earlier_drain);
+    scene.until_we("complete");
+    assert!(scene.node(&new).is_serving() && !scene.node(&new).labels.contains_key(marks::NO_LOAD_BALANCERS));
 }

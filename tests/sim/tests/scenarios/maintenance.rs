@@ -1,11 +1,12 @@
 //! AWS Health's scheduled changes.
 
-use crate::scene::{Scene, assert_within, stubborn};
+use crate::scene::{Scene, assert_within, sized, stubborn};
 use bailiff_core::spot::outcome::Outcome;
 use bailiff_sim::{
     ON_DEMAND, SPOT,
     act::{Act, Target},
     events::scheduled_change,
+    faults::Service,
     history::{on_demand_group, spot_group},
     minutes,
 };
@@ -38,13 +39,48 @@ fn an_on_demand_instance_is_replaced_in_its_own_group() {
 }
 
 #[test]
-fn a_budget_holds_until_the_window_and_no_longer() {
+fn a_budget_holds_through_the_window_and_the_work_is_given_up_after_it() {
     let scene = Scene::new();
     scene.put_on(&scene.x, stubborn());
-    announce(&scene, std::slice::from_ref(&scene.x), 150);
+    announce(&scene, std::slice::from_ref(&scene.x), 100);
+    scene.wait(99 * 60);
+    assert_eq!(scene.world().metrics["StuckRecords"], 1.0);
+    assert_eq!(scene.settle(), Some(Outcome::Closed));
+    assert_within(scene.now(), 160 * 60..=175 * 60);
+    assert!(scene.runs(&scene.x, "stubborn") && scene.node(&scene.x).is_serving());
+    scene.expect_sizes_as_before();
+}
+
+#[test]
+fn a_postponed_change_is_worked_on_until_its_new_window() {
+    let scene = Scene::new();
+    scene.put_on(&scene.x, stubborn());
+    announce(&scene, std::slice::from_ref(&scene.x), 10);
+    scene.wait(5 * 60);
+    announce(&scene, std::slice::from_ref(&scene.x), 600);
+    scene.wait(3 * 60 * 60);
+    scene.world().undeploy("stubborn");
     scene.expect_replacement();
-    assert_within(scene.first("delete", "stubborn"), 150 * 60 - 50..=150 * 60 - 30);
-    assert_within(scene.first("terminate", &scene.x), 150 * 60 - 50..=150 * 60);
+    assert_eq!(scene.count("launch", ""), 1);
+}
+
+#[test]
+fn an_event_outlasts_an_outage_of_the_table() {
+    let scene = Scene::new();
+    scene.act(Act::Outage(Service::DynamoDb, minutes(20)));
+    announce(&scene, std::slice::from_ref(&scene.x), 600);
+    scene.wait(60);
+    scene.expect_replacement();
+}
+
+#[test]
+fn a_node_is_not_drained_onto_a_replacement_that_is_too_small() {
+    let scene = Scene::new();
+    scene.spot.iter().for_each(|instance| scene.put_on(instance, sized(&format!("big-{instance}"), 1, 3000)));
+    scene.world().cluster.cores.insert("m5.xlarge".into(), 2);
+    announce(&scene, std::slice::from_ref(&scene.x), 600);
+    scene.until_it_says("fits on no other node");
+    assert_eq!(scene.count("cordon", ""), 0);
 }
 
 #[test]

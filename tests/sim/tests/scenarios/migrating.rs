@@ -2,13 +2,14 @@
 
 use crate::{
     hooks::hooked,
-    scene::{Scene, stubborn},
+    scene::{Scene, assert_within, stubborn},
 };
 use bailiff_core::fleet::FALLBACK_TAG;
 use bailiff_model::{Market, Transition};
 use bailiff_sim::{
     ON_DEMAND, SPOT,
     act::{Act, RIVAL_TAINT, Target},
+    faults::Service,
     minutes,
 };
 
@@ -44,7 +45,10 @@ fn each_cause_has_that_tools_taint_key_and_event_reasons() {
         assert_eq!(taints(&scene), [format!("aws-node-termination-handler/{key}=bailiff:NoSchedule")]);
         scene.settle();
         let reasons = reasons(&scene);
-        assert!([reason, "CordonAndDrain"].iter().all(|it| reasons.contains(&(*it).to_owned())), "{reasons:?}");
+        assert!(
+            [reason, "SQSTermination", "CordonAndDrain"].iter().all(|it| reasons.contains(&(*it).to_owned())),
+            "{reasons:?}"
+        );
     }
 }
 
@@ -109,4 +113,24 @@ fn a_node_that_a_second_drainer_has_emptied_is_replaced_all_the_same() {
     scene.warn(&scene.x);
     scene.expect_replacement();
     assert_eq!((scene.count("evict", ""), scene.count("launch", "")), (0, 1));
+}
+
+#[test]
+fn cordon_only_holds_when_the_configuration_can_no_longer_be_read() {
+    let scene = Scene::new();
+    scene.configure("cordonOnly: true");
+    scene.warn(&scene.x);
+    scene.until_we("cordon");
+    [Service::DynamoDb, Service::Ssm].into_iter().for_each(|it| scene.act(Act::Outage(it, minutes(3))));
+    scene.wait(180);
+    assert_eq!(["evict", "delete"].map(|verb| scene.count(verb, "")), [0, 0]);
+}
+
+#[test]
+fn under_cordon_only_a_recommendation_is_given_up_on_time() {
+    let scene = Scene::new();
+    scene.configure("cordonOnly: true");
+    scene.recommend(&scene.x);
+    scene.until_we("uncordon");
+    assert_within(scene.now(), 3600..=3665);
 }
