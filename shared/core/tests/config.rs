@@ -144,8 +144,9 @@ fn a_window_holds_the_times_that_it_names() {
 fn each_key_sets_a_field_of_its_own() {
     let defaults = SpotSettings::default().values();
     for (key, _) in &defaults {
-        let changes =
-            ["observe", "47s", "77s", "7", "true", "false", "01:00-02:00", "5h", "9h"].into_iter().find_map(|value| {
+        let changes = ["observe", "47s", "77s", "7", "true", "false", "01:00-02:00", "5h", "9h", "none"]
+            .into_iter()
+            .find_map(|value| {
                 let values = Config::parse(&format!("spot: {{{key}: '{value}'}}")).ok()?.spot.values();
                 let changed: Vec<_> =
                     values.into_iter().filter(|entry| !defaults.contains(entry)).map(|(key, _)| key).collect();

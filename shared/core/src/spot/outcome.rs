@@ -198,6 +198,8 @@ pub struct LaunchCursor {
     pub until: Timestamp,
     /// It is bound for a warm pool, so there is no Node to wait for.
     pub warming: bool,
+    /// It may be back from a warm pool. A spot instance never is, so a forced cordon on it is for a warning.
+    pub reusable: bool,
     /// Look only once, since the sweeper will again.
     pub once: bool,
 }

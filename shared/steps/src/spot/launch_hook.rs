@@ -60,14 +60,23 @@ pub async fn admit(ports: Ports<'_>, LaunchHook { instance, hook, warming, swept
     let node_names = if instance.private_dns.is_some() { instance.node_names() } else { Vec::new() };
     let reason = Reason::Joining { instance: instance.id.clone() };
     let until = instance.launched_at + settings.join_timeout;
-    let launch = LaunchCursor { instance: instance.id.clone(), group, hook, node_names, until, warming, once: swept };
+    let launch = LaunchCursor {
+        instance: instance.id.clone(),
+        group,
+        hook,
+        node_names,
+        until,
+        warming,
+        reusable: !instance.spot,
+        once: swept,
+    };
     let cursor = Cursor { launch: Some(launch), ..Cursor::new((&instance.id).into()) };
     Ok(go_on(Outcome::LaunchHeld, &reason, SignedDuration::ZERO, cursor))
 }
 
 pub async fn complete(ports: Ports<'_>, cursor: Cursor) -> Result<Output, StepError> {
     let launch = cursor.launch.clone().ok_or_else(|| StepError::BadPayload("its cursor names no hook".into()))?;
-    let LaunchCursor { instance, group, hook: held, mut node_names, until, warming, once } = launch.clone();
+    let LaunchCursor { instance, group, hook: held, mut node_names, until, warming, reusable, once } = launch.clone();
     let hook = held.name.clone();
     let end = |outcome, reason: Reason| Ok(decline(ports, instance.as_str(), outcome, &reason));
     let control = control(ports).await?;
@@ -87,8 +96,8 @@ pub async fn complete(ports: Ports<'_>, cursor: Cursor) -> Result<Output, StepEr
         sight => sight,
     };
     if warming || sight.node().is_some_and(|node| node.ready_since.is_some()) {
-        // It is back from a warm pool, with the marks of the drain that sent it there.
-        if let Some(node) = sight.node().filter(|_| !warming)
+        // Back from a warm pool, it has the marks of the drain that sent it there.
+        if let Some(node) = sight.node().filter(|_| reusable && !warming)
             && let Some(patch) = marks::revive(node, ports.clock.now())
             && ports.fleet.heartbeat(&group, &hook, &instance).await?
         {

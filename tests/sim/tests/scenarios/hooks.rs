@@ -4,7 +4,8 @@ use crate::scene::{SIZE_CHANGES, Scene, assert_within, stubborn};
 use bailiff_core::{drain::marks, gate::Urgency, spot::outcome::Outcome};
 use bailiff_model::{GroupSpec, Hook, HookResult, Market, Transition};
 use bailiff_sim::{
-    SPOT, act::Act, cluster::Workload, events::lifecycle_action, faults::Service, history::spot_group, seconds,
+    ON_DEMAND, SPOT, act::Act, cluster::Workload, events::lifecycle_action, faults::Service, history::spot_group,
+    seconds,
 };
 
 pub fn hook(name: &str, transition: Transition) -> Hook {
@@ -218,14 +219,18 @@ fn a_launch_hook_is_left_to_its_default_if_the_node_never_joins() {
 }
 
 #[test]
-fn a_launch_hook_lifts_the_cordon_of_the_drain_that_sent_the_instance_to_its_warm_pool() {
-    let scene = hooked("join", Transition::Launching);
-    scene.act(Act::Resize(SPOT, 1));
-    scene.until(|world| world.cluster.nodes.len() == 4);
-    let new = scene.newest(SPOT);
-    let earlier_drain = marks::cordon(&scene.node(&new), Urgency::Forced, None).unwrap();
-    let name = scene.name(&new);
-    scene.world().cluster.apply(&name, &earlier_drain);
-    scene.until_we("complete");
-    assert!(scene.node(&new).is_serving() && !scene.node(&new).labels.contains_key(marks::NO_LOAD_BALANCERS));
+fn a_launch_hook_lifts_the_cordon_that_an_instance_brings_from_a_warm_pool_but_never_that_of_a_spot_instance() {
+    for (group, lifted) in [(ON_DEMAND, true), (SPOT, false)] {
+        let scene = hooked("join", Transition::Launching);
+        scene.edit_group(ON_DEMAND, |spec| spec.hooks = vec![hook("join", Transition::Launching)]);
+        scene.act(Act::Resize(group, 1));
+        scene.until(|world| world.cluster.nodes.len() == 4);
+        let new = scene.newest(group);
+        let earlier_drain = marks::cordon(&scene.node(&new), Urgency::Forced, None).unwrap();
+        let name = scene.name(&new);
+        scene.world().cluster.apply(&name, &earlier_drain);
+        scene.until_we("complete");
+        let node = scene.node(&new);
+        assert_eq!((node.is_serving(), node.labels.contains_key(marks::NO_LOAD_BALANCERS)), (lifted, !lifted));
+    }
 }

@@ -41,7 +41,7 @@ fn every_task_is_a_step_of_the_function_that_it_invokes() {
         let mut cursor = json!(Cursor::new(RecordId::new("closed-long-ago")));
         cursor["drain"] = json!({ "instance": "i-01234567", "group": "spot", "nodeNames": [] });
         cursor["launch"] = json!({
-            "instance": "i-01234567", "group": "spot", "hook": { "name": "join", "beat_every": "PT10S", "beaten_at": scene.time() }, "nodeNames": [], "until": scene.time(), "warming": false, "once": true,
+            "instance": "i-01234567", "group": "spot", "hook": { "name": "join", "beat_every": "PT10S", "beaten_at": scene.time() }, "nodeNames": [], "until": scene.time(), "warming": false, "reusable": false, "once": true,
         });
         let payload = json!({ "step": step, "execution": "test", "input": { "cursor": cursor } });
         let caller = scene.caller();
