@@ -49,7 +49,7 @@ tools: ## Install the pinned tools
 	@$(SCRIPTS) install
 
 test-rust: ## Run the Rust tests, in a shell that has sourced .local/env
-	cargo test $(EVERYTHING)
+	cargo test $(EVERYTHING) --no-fail-fast
 
 test-e2e: ## Run the end-to-end tests, in a shell that has sourced .local/env
 	"$(BIN)/pytest" --numprocesses "$(WORKERS)" --maxschedchunk 1

@@ -154,7 +154,7 @@ fn each_key_sets_a_field_of_its_own() {
             });
         assert_eq!(changes, Some(vec![*key]));
     }
-    let fields = format!("{:#?}", SpotSettings::default()).lines().count() - 2;
+    let fields = format!("{:#?}", SpotSettings::default()).lines().filter(|line| line.contains(": ")).count();
     assert_eq!(defaults.len(), fields, "a field of SpotSettings has no key");
 }
 
