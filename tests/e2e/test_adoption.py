@@ -133,5 +133,5 @@ def test_every_wait_that_has_a_record_to_adopt_is_covered() -> None:
     states = json.loads((ROOT / "statemachines" / "spot-guard.asl.json").read_text())["States"]
     waits = {name for name, state in states.items() if state["Type"] == "Wait"}
 
-    # That one waits because the record could not be written.
-    assert waits - {"WaitForTable"} == set(HOLDS)
+    # One waits because the record could not be written, and a launch hook has none.
+    assert waits - {"WaitForTable", "WaitForNodeToJoin"} == set(HOLDS)

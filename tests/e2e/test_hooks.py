@@ -121,7 +121,7 @@ def test_a_launch_hook_is_completed_only_for_an_instance_whose_node_is_ready(
     scenario: Scenario,
 ) -> None:
     scenario.configure(lifecycleHooks="join", joinTimeout="10m")
-    add_hook(scenario, "join", "LAUNCHING")
+    add_hook(scenario, "join", "LAUNCHING", timedelta(seconds=90))
 
     def launch(joins: str) -> str:
         known = set(scenario.launched(scenario.spot))
