@@ -311,7 +311,7 @@ fn meddling(rng: &mut Rng) -> (Act, Option<Act>) {
 fn calm(world: &mut World) {
     world.note(|| "the faults stop".into());
     world.faults = Faults::default();
-    let meddled = world.checker.meddled;
+    let (meddled, observing) = (world.checker.meddled, world.checker.observing);
     world.change_cloud(|cloud| {
         cloud.set_capacity(Market::Spot, None, true);
         cloud.set_capacity(Market::OnDemand, None, true);
@@ -319,6 +319,8 @@ fn calm(world: &mut World) {
             // A deleted group refuses. One that others or heavy instances have filled needs room for a return.
             let _ = cloud.update_group(group, |spec| {
                 (spec.refresh_in_progress, spec.suspended) = (false, Default::default());
+                // While we only observe, nobody completes a launch hook, and the group would abandon instances for ever.
+                spec.hooks.retain(|hook| !observing || hook.transition == Transition::Terminating);
                 let weighted = spec.instance_types.iter().any(|it| it.weight.is_some());
                 spec.max += if meddled || weighted { 10 } else { 0 };
             });

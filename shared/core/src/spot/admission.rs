@@ -34,6 +34,7 @@ impl Record {
             spot_desired_before: snapshot.group.desired,
             on_demand: None,
             members: Vec::new(),
+            made_up_elsewhere: false,
             released: Vec::new(),
             pending: None,
             search: Search::default(),
@@ -70,7 +71,7 @@ impl Record {
 
     /// Another record has made up for the instance already, whatever a stale read of its group says.
     pub fn forgo_capacity(&mut self) {
-        (self.spot.base, self.spot.need) = (0, 0);
+        (self.spot.base, self.spot.need, self.made_up_elsewhere) = (0, 0, true);
         self.members.iter_mut().for_each(|member| member.presence = Presence::Out);
     }
 
@@ -123,7 +124,8 @@ impl Record {
             }
         }
         let weight = member.weight;
-        if is_rebalanced(notice, group) && self.spot.base == 0 && self.id == instance.into() {
+        if is_rebalanced(notice, group) && self.spot.base == 0 && !self.made_up_elsewhere && self.id == instance.into()
+        {
             (self.spot.base, self.spot.need) = (weight, weight);
         }
 

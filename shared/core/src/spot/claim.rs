@@ -72,7 +72,7 @@ pub fn writes(before: Before<'_>, after: &Record, now: Timestamp) -> (Vec<Write>
     }
 
     // A record that only drains leaves the loss to the group, and to the sweeper if the group fails.
-    let replaces = after.spot.base > 0;
+    let replaces = after.spot.base > 0 || after.made_up_elsewhere;
     let finished = |member: &Member, lost: bool| Claim::Finished {
         handled: member.notice.as_ref().map(|it| it.kind),
         accounted: lost && replaces,

@@ -41,6 +41,8 @@ pub struct Record {
     pub on_demand: Option<Book>,
     /// Every instance that this record answers for. Each has a claim that points here.
     pub members: Vec<Member>,
+    /// Another record makes up for the lost instance, so this one only drains it.
+    pub made_up_elsewhere: bool,
     /// Former members that we left running.
     pub released: Vec<InstanceId>,
     /// The size change under way. There is never more than one.

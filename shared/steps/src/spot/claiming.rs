@@ -125,6 +125,19 @@ impl Claiming<'_> {
         undecided.map_or(Ok(None), |peer| Err(PortError::Throttled(format!("record {peer} may be about to claim it"))))
     }
 
+    /// Whether it was an arrival that has left its group again before the record that awaits it could look.
+    async fn left_a_slot_of_ours(&self) -> Answer<bool> {
+        let (Target { instance, snapshot }, now) = (self.target, self.ports.clock.now());
+        if snapshot.group.live().any(|it| it.id == instance.id) || now >= instance.launched_at + YOUNG {
+            return Ok(false);
+        }
+        let awaits = |peer: &Record| {
+            let side = peer.side_of(&snapshot.group.name);
+            side.is_some_and(|side| peer.slots(side) > 0 && arrivals::may_be_ours(peer, side, instance, now))
+        };
+        Ok(table::open_records(self.ports.store).await?.iter().any(awaits))
+    }
+
     async fn join(&self, id: &RecordId) -> Answer<Output> {
         let (instance, now) = (&self.target.instance.id, self.ports.clock.now());
         let joined = table::update_record(self.ports.store, id, now, |record| {
@@ -137,6 +150,7 @@ impl Claiming<'_> {
 
     async fn open(&self, old_claim: Option<Read<Claim>>) -> Answer<Output> {
         let accounted = matches!(old_claim, Some(Read { value: Claim::Finished { accounted: true, .. }, .. }));
+        let accounted = accounted || (old_claim.is_none() && self.left_a_slot_of_ours().await?);
         let old_claim = old_claim.map(|claim| claim.revision);
         let (ports, id, group) = (self.ports, &self.target.instance.id, &self.target.snapshot.group);
         let sight = match &self.sight {
