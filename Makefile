@@ -5,6 +5,7 @@ export BAILIFF_CACHE CARGO_TARGET_DIR
 
 STATE ?= .local
 SEEDS ?= 100000
+FROM ?= 0
 CLUSTERS ?= 2000
 # Scenarios mostly wait, so many more than there are cores can run at once.
 WORKERS ?= 12
@@ -33,8 +34,8 @@ up: ## Start a local stack and write .local/env (STATE=folder for a second one)
 down: ## Stop it
 	@$(SCRIPTS) down --state "$(STATE)"
 
-soak: ## Run the long simulation (SEEDS=number of histories, or SEED=one to replay)
-	cargo run --locked --package bailiff-sim --profile soak --bin soak -- $(if $(SEED),--replay "$(SEED)","$(SEEDS)")
+soak: ## Run the long simulation (SEEDS=how many histories, FROM=the first, or SEED=one to replay)
+	cargo run --locked --package bailiff-sim --profile soak --bin soak -- $(if $(SEED),--replay "$(SEED)","$(FROM)" "$(SEEDS)")
 
 mutants: ## Take safeguards out one at a time, and see which the simulation notices (ONLY=their numbers)
 	@$(SCRIPTS) mutants $(ONLY)

@@ -103,6 +103,11 @@ impl Control {
         })
     }
 
+    /// What is wrong with the document, in full. A valid one that steps are using isn't parsed again.
+    pub(crate) fn fault_in(text: &str) -> Option<String> {
+        Self::of(text).pause.and_then(|_| Config::parse(text).err()).map(|error| error.to_string())
+    }
+
     pub fn settings(&self, group: &GroupName) -> &SpotSettings {
         self.config.spot_for(group)
     }

@@ -2,7 +2,8 @@
 
 use super::{executions, ledger, unannounced};
 use crate::{
-    control, groups,
+    control::{self, Control},
+    groups,
     ports::{LogLine, Machine, PortError, PortResult, Ports},
     report,
     run::Lease,
@@ -10,7 +11,7 @@ use crate::{
 };
 use bailiff_core::{
     capacity::{book::Book, ledger::Ledger, memory::Memory},
-    config::{self, Config},
+    config,
     drain::moves::Moves,
     ids::{ExecutionName, GroupName},
     limits::STEP_TIMEOUT,
@@ -86,8 +87,8 @@ async fn copy_config(ports: Ports<'_>) -> PortResult<()> {
 }
 
 fn fault_of(document: &StoredConfig, stored: Option<&StoredConfig>) -> Option<String> {
-    if let Err(error) = Config::parse(&document.text) {
-        return Some(error.to_string());
+    if let Some(fault) = Control::fault_in(&document.text) {
+        return Some(fault);
     }
     let changed = stored.filter(|stored| stored.text != document.text)?;
     let unsaid = config::unsaid_modes(&changed.text, &document.text);

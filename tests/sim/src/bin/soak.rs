@@ -5,10 +5,14 @@ use bailiff_sim::{
     recipe::shrink,
     soak::{first_failure, soak, tell},
 };
-use std::{collections::BTreeSet, env, process::ExitCode, time::Instant};
+use std::{collections::BTreeSet, env, ops::Range, process::ExitCode, time::Instant};
+
+/// A fifth of a history's time goes on allocation otherwise.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const USAGE: &str = "usage, with whole numbers:
-  soak COUNT           plays the seeds from 0, and reports what they reached
+  soak [FROM] COUNT    plays so many seeds, from 0 unless told, and reports what they reached
   soak --first COUNT   stops at the first that breaks a promise, and prints it
   soak --replay SEED   prints one's timeline, shrunk if it fails, and a story of each promise that it breaks";
 
@@ -20,9 +24,10 @@ fn main() -> ExitCode {
     let mut arguments: Vec<String> = env::args().skip(1).collect();
     let number = arguments.pop().and_then(|number| number.parse::<u64>().ok());
     let passed = match (arguments.join(" ").as_str(), number) {
-        ("", Some(count)) => play_many(count),
+        ("", Some(count)) => play_many(0..count),
         ("--first", Some(count)) => first_failure(0..count).inspect(|(seed, what)| println!("{seed} {what}")).is_none(),
         ("--replay", Some(seed)) => replay(seed),
+        (from, Some(count)) if let Ok(from) = from.parse::<u64>() => play_many(from..from.saturating_add(count)),
         _ => {
             eprintln!("{USAGE}");
             return ExitCode::from(2);
@@ -31,9 +36,10 @@ fn main() -> ExitCode {
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn play_many(count: u64) -> bool {
+fn play_many(seeds: Range<u64>) -> bool {
     let began = Instant::now();
-    let report = soak(0..count);
+    let report = soak(seeds);
+    let count = report.histories;
     println!("Played in {:.1} s\n{report}", began.elapsed().as_secs_f64());
     report.failures.is_empty()
         && (count < ENOUGH_FOR_FAULTS || report.unreached().is_empty())
