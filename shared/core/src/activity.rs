@@ -69,14 +69,15 @@ impl ZoneRebalance {
 }
 
 /// The latest of AZRebalance's swaps. Takes each activity that didn't fail outright: its start, its description, its cause,
-/// and whether it was cancelled, as a launch is whose instance a hook abandons.
+/// and when it was cancelled, as a launch is whose instance a hook abandons.
 pub fn zone_rebalance<'a>(
-    newest_first: impl IntoIterator<Item = (Timestamp, &'a str, &'a str, bool)>,
+    newest_first: impl IntoIterator<Item = (Timestamp, &'a str, &'a str, Option<Timestamp>)>,
 ) -> Option<ZoneRebalance> {
     let balances =
         |cause: &str| ["aid in balancing", "to balance instances in zones"].iter().any(|it| cause.contains(it));
     let (at, what, _, cancelled) = newest_first.into_iter().find(|(_, _, cause, _)| balances(cause))?;
-    Some(if what.starts_with("Launching") && !cancelled { ZoneRebalance::UnderWay } else { ZoneRebalance::Ended(at) })
+    let ended_at = cancelled.or((!what.starts_with("Launching")).then_some(at));
+    Some(ended_at.map_or(ZoneRebalance::UnderWay, ZoneRebalance::Ended))
 }
 
 /// Of a refusal to launch.

@@ -16,19 +16,19 @@ fn a_rebalancing_lasts_from_its_launch_to_its_termination() {
     let launch = (
         "Launching a new EC2 instance: i-1",
         "At T an instance was launched to aid in balancing the group's zones.",
-        false,
+        None,
     );
     let end = (
         "Terminating EC2 instance: i-2",
         "At T instances were launched to balance instances in zones a b with other zones",
-        false,
+        None,
     );
     let other =
-        ("Launching a new EC2 instance: i-3", "At T an instance was started in response to a user request", false);
+        ("Launching a new EC2 instance: i-3", "At T an instance was started in response to a user request", None);
     let [launch, end, other] = [launch, end, other].map(|(what, cause, cancelled)| (at(100), what, cause, cancelled));
     let ended = ZoneRebalance::Ended(at(100));
     assert!(ended.shows_at(at(100)) && !ended.shows_at(at(0)) && ZoneRebalance::UnderWay.shows_at(at(0)));
-    assert_eq!(zone_rebalance([(launch.0, launch.1, launch.2, true)]), Some(ended));
+    assert_eq!(zone_rebalance([(at(200), launch.1, launch.2, Some(at(100)))]), Some(ended));
     assert_eq!(zone_rebalance([other, launch, end]), Some(ZoneRebalance::UnderWay));
     assert_eq!((zone_rebalance([other, end, launch]), zone_rebalance([other])), (Some(ended), None));
 }

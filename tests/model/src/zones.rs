@@ -1,6 +1,6 @@
 //! AZRebalance: a group whose zones differ by two launches in the emptiest, then terminates in the fullest.
 
-use crate::{Cloud, Instance, LaunchCause, Lifecycle, TerminationCause};
+use crate::{Cloud, Instance, InstanceType, LaunchCause, Lifecycle, TerminationCause};
 
 impl Cloud {
     /// The units by which a rebalancing takes the group over its desired capacity.
@@ -25,7 +25,11 @@ impl Cloud {
         let active = !["AZRebalance", "Launch", "Terminate"].iter().any(|process| spec.is_suspended(process));
         let at_rest = self.live_capacity(name) == spec.desired && self.kept_capacity(name) == spec.desired;
         let sizes: Vec<_> = spec.zones.iter().map(|zone| (self.zone_size(name, zone), zone.clone())).collect();
-        let fullest = sizes.iter().map(|(size, _)| *size).max().unwrap_or(0);
+        // A zone whose instances all outweigh the newcomer has none to give up for it.
+        let lightest = spec.instance_types.iter().map(InstanceType::units).min().unwrap_or(1);
+        let can_give =
+            |zone: &str| self.members(name).any(|it| it.is_live() && it.zone == zone && it.units() <= lightest);
+        let fullest = sizes.iter().filter(|(_, zone)| can_give(zone)).map(|(size, _)| *size).max().unwrap_or(0);
         let emptiest = sizes.into_iter().min().filter(|(size, _)| active && at_rest && size + 1 < fullest);
         let (now, patience) = (self.now, self.timings.zone_rebalance);
         let group = self.group_mut(name);

@@ -13,6 +13,7 @@ use bailiff_core::{
     cluster::{Node, Pod},
     config::ShredderSettings,
     ids::NodeName,
+    marks,
     workload::{Kind, NodeClaim},
 };
 use bailiff_steps::shredder::Request;
@@ -105,8 +106,11 @@ impl World {
         self.cluster.edit_node(name, |node| {
             node.labels.retain(|key, _| key != STATUS && key != EXPIRY);
             node.taints.retain(|taint| taint.key != STATUS);
-            node.unschedulable = node.annotations.contains_key(bailiff_core::marks::DRAINING);
+            node.unschedulable = marks::is_forced(node) || node.annotations.contains_key(marks::CORDONED);
         });
+        if !self.cluster.nodes[name].node.unschedulable {
+            self.checker.uncordoned_by_others.insert(name.clone(), self.now);
+        }
         self.note_relabelling(name);
     }
 

@@ -138,7 +138,8 @@ impl AutoScaling {
         activities.retain(|activity| activity.status_code != Some(ScalingActivityStatusCode::Failed));
         activities.sort_by_key(|activity| Reverse(activity.start_time));
         Ok(activity::zone_rebalance(activities.iter().filter_map(|it| {
-            Some((Timestamp::from_second(it.start_time?.secs()).ok()?, it.description()?, it.cause()?, has_failed(it)))
+            let [began, ended] = [it.start_time, it.end_time].map(|at| Timestamp::from_second(at?.secs()).ok());
+            Some((began?, it.description()?, it.cause()?, ended.or(began).filter(|_| has_failed(it))))
         })))
     }
 

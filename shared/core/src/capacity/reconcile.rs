@@ -139,7 +139,10 @@ impl<'a> Pass<'a> {
                 _ if self.old.knows(id) => false,
                 // It may yet be let go, and then fill another's slot.
                 (Some(holder), _) => holder.succeeds > 0 || holder.open < 0,
-                (None, Some(Claim::Finished { handled, .. })) => seen.is_some() && handled.is_none(),
+                // So may one whose notice came to nothing.
+                (None, Some(Claim::Finished { handled, accounted, .. })) => {
+                    seen.is_some() && handled.is_none_or(|kind| !kind.is_forced() && !accounted)
+                }
                 (None, Some(Claim::Held { .. }) | None) => true,
             };
             let mut arrival = seen.cloned().unwrap_or_else(|| first_seen(id, reading));
@@ -180,7 +183,11 @@ impl<'a> Pass<'a> {
             .holders
             .iter()
             .any(|it| !it.yields && (it.requested.is_some() || (it.open > 0 && !it.is_settled(self.new.read_at))));
-        let mut unassigned: i32 = free.iter().map(|listed| listed.weight).sum();
+        // What succeeds a lost arrival is served first, so the others wait to see what its call leaves open.
+        if self.holders.iter().any(|it| it.succeeds > 0 && it.requested.is_some() && it.open <= 0) {
+            return;
+        }
+        let (mut unassigned, offered): (i32, _) = (free.iter().map(|listed| listed.weight).sum(), free.clone());
         for round in 0..=6 {
             free.retain(|listed| {
                 let (launched_at, deficit) = (self.new.arrivals[&listed.id].launched_at, self.least_deficit());
@@ -204,6 +211,31 @@ impl<'a> Pass<'a> {
                 self.new.arrivals.entry(listed.id.clone()).and_modify(|arrival| arrival.fills = Some(fill));
                 false
             });
+        }
+        self.uncross(&offered);
+    }
+
+    /// Where arrivals are alike to their holders, the one that has waited longest gets the one that came first.
+    /// Otherwise a later record could drain its node into an earlier one's replacement.
+    fn uncross(&mut self, newest_first: &[&Listed]) {
+        let mut alike: BTreeMap<i32, (Vec<&InstanceId>, Vec<usize>)> = BTreeMap::new();
+        for listed in newest_first.iter().rev() {
+            let fill = self.new.arrivals[&listed.id].fills.as_ref().filter(|it| it.of_others == 0 && it.excess == 0);
+            let is_plain = |it: &Holder| it.zone.is_none() && !it.yields && it.succeeds == 0;
+            if let Some(at) =
+                fill.and_then(|fill| self.holders.iter().position(|it| it.id == fill.holder && is_plain(it)))
+            {
+                let (arrivals, holders) = alike.entry(listed.weight).or_default();
+                arrivals.push(&listed.id);
+                holders.push(at);
+            }
+        }
+        for (arrivals, mut holders) in alike.into_values() {
+            holders.sort_unstable();
+            for (id, at) in arrivals.into_iter().zip(holders) {
+                let fill = self.new.arrivals.get_mut(id).and_then(|arrival| arrival.fills.as_mut());
+                fill.into_iter().for_each(|fill| fill.holder = self.holders[at].id.clone());
+            }
         }
     }
 

@@ -116,6 +116,11 @@ pub fn outcome(call: Call, group: &Group, shrank: bool) -> Option<Call> {
     match call {
         Call::Launch { .. } => Some(call),
         Call::Raise { .. } => None,
+        // Someone else has set a figure short of ours, so no more than that much of our rise stands.
+        Call::SetDesired { from, to, slots, peers } if peers.is_empty() && (from + 1..to).contains(&group.desired) => {
+            let to = group.desired;
+            (slots > 0).then(|| Call::SetDesired { from, to, slots: slots.min(to - from), peers })
+        }
         // If someone else has set another figure, we can't tell. A slot booked in error is found out and
         // written off, while a rise that is never booked would stay for good.
         Call::SetDesired { from, slots, .. } => (slots > 0 && group.desired != from).then_some(call),

@@ -6,7 +6,7 @@ use super::{
     marking::{self, Patch},
     member::Role,
     members,
-    record::{Failure, Loss, Record},
+    record::{Failure, Loss, Record, Search},
     roles, search, slots,
 };
 use crate::{
@@ -42,6 +42,7 @@ pub fn decide(record: &mut Record, facts: &Facts) -> Effects {
             cancel(record, facts, tier, gap, &mut events);
         }
     }
+    review_need(record, facts);
     roles::settle(record, facts);
     duties::review(record, facts);
     search::review(record, facts, &mut events);
@@ -50,23 +51,39 @@ pub fn decide(record: &mut Record, facts: &Facts) -> Effects {
     Effects { events, patches }
 }
 
+fn review_need(record: &mut Record, facts: &Facts) {
+    let has_tenants = record.leaving().any(|it| it.is_parked() && !it.goes_first());
+    if has_tenants && record.home.need == 0 {
+        // It was to go with no successor, as after a scale-in, and has been handed to us because its pods need one.
+        record.home.need = record.home.inherited().max(1);
+        record.search = Search { unscaled_until: Some(facts.now), ..Search::default() };
+    } else if !has_tenants && record.loss == Loss::Arrival && record.search.top_ups == 0 && has_left(record) {
+        // An arrival whose capacity was another's needs a successor only for as long as it has pods to move.
+        record.home.need = record.home.need.min(record.home.inherited());
+    }
+}
+
+fn has_left(record: &Record) -> bool {
+    !record.members.iter().any(|it| it.is_live() && RecordId::from(&it.instance) == record.id)
+}
+
 /// Takes slots that the ledger has found cancelled off the record.
 fn cancel(record: &mut Record, facts: &Facts, tier: Tier, gap: Gap, events: &mut GroupEvents) {
     let units = gap.units.min(record.open_units(tier));
     let is_fallbacks = record.fallback.as_ref().is_some_and(|it| record.tier_of(&it.group) == Some(tier));
     let fallback_removed = is_fallbacks && record.on(tier).all(|member| !member.is_live());
     // The lost instance's capacity was filled or taken off before any read could show it open, or was another's all along.
-    let has_left = !record.members.iter().any(|it| it.is_live() && RecordId::from(&it.instance) == record.id);
-    let unconfirmed = !gap.were_open && (record.is_untouched(tier) || (record.loss == Loss::Arrival && has_left));
+    let unconfirmed = !gap.were_open && (record.is_untouched(tier) || record.loss == Loss::Arrival);
     // Nobody has lowered a group that is at its MaxSize: a heavy instance has filled it.
     let is_full =
         record.home.net() <= 0 && facts.group(HOME).is_some_and(|it| it.is_weighted() && it.desired >= it.max);
     let never_there = tier == HOME && (unconfirmed || is_full) && units <= record.home.inherited();
+    let is_needless = record.loss != Loss::Arrival || has_left(record);
     let Some(book) = record.book_mut(tier).filter(|_| units > 0) else { return };
     book.resized(0, facts.now);
     if never_there {
         book.inherit(-units);
-        book.need = (book.need - units).max(0);
+        book.need = (book.need - if is_needless { units } else { 0 }).max(0);
         return;
     }
     book.write_off(units);

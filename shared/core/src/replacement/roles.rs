@@ -45,7 +45,11 @@ pub fn forget_departed(record: &mut Record, now: Timestamp) {
 }
 
 fn give_up_old_notices(record: &mut Record, facts: &Facts) {
-    for member in record.members.iter_mut().filter(|member| member.role == Role::Doomed && member.is_live()) {
+    // Its group counts on its going, and keeping it would leave the unit that we have lent there for good.
+    let is_counted_out = |tier| record.open_units(tier) < 0 && record.book(tier).is_some_and(|book| book.net() < 0);
+    let counted_out: Vec<_> = record.tiers().filter(|tier| is_counted_out(*tier)).collect();
+    let may_stay = |it: &&mut Member| !(it.is_at_risk() && counted_out.contains(&it.tier));
+    for member in record.members.iter_mut().filter(|it| it.role == Role::Doomed && it.is_live()).filter(may_stay) {
         let unparked = member.is_parked() && facts.is_unparked(member);
         // One that serves again needs a replacement first, for which there is no room.
         let revived =

@@ -44,7 +44,7 @@ pub fn holder(record: &Record, Snapshot { group, read_at, .. }: &Snapshot) -> Op
         id: record.id.clone(),
         opened_at: record.opened_at,
         changed_at: book.changed_at,
-        members: record.on(tier).map(|member| member.instance.clone()).collect(),
+        members: record.on(tier).filter(|it| it.role != Role::Released).map(|it| it.instance.clone()).collect(),
         zone: record.needed_zone().cloned(),
         open,
         borrowed: open.min(book.net()).max(0),
@@ -113,8 +113,11 @@ pub fn member_for(id: &InstanceId, arrival: &Arrival, fill: &Fill, tier: Tier, n
 
 /// Takes an arrival that the ledger has assigned to the record. The claim in the same commit settles any race for it.
 pub fn adopt(record: &mut Record, member: Member, fill: &Fill, now: Timestamp) {
+    let stays = member.tier == HOME && !record.has_enough(HOME);
     if let Some(book) = record.book_mut(member.tier) {
         book.inherit(fill.of_others - fill.of_peers);
+        // If it is lost in turn, what it has filled for others has to be found again too.
+        book.need += if stays { fill.of_others - fill.of_peers } else { 0 };
         if fill.excess + fill.of_peers > 0 {
             book.resized(fill.excess + fill.of_peers, now);
         }

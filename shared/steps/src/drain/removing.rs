@@ -130,8 +130,7 @@ impl Slice<'_> {
         }
         let remove = async |deletes, grace_seconds| {
             let how = How { urgency, asks_cells, deletes, grace_seconds };
-            // An undo of its surge would have its ReplicaSet delete the successor.
-            let answer = if urgency == Urgency::Voluntary && Surged::of(pod).is_some() {
+            let answer = if urgency == Urgency::Voluntary && must_be_as_listed(pod) {
                 eviction::remove_if_unchanged(self.ports, self.gate, self.rules, &leaver, how, &pod.resource_version)
                     .await
             } else {
@@ -150,4 +149,10 @@ impl Slice<'_> {
         self.ports.reporter.metric("PodsDeletedAtDeadline", 1.0);
         Ok(())
     }
+}
+
+/// An undo of its surge would have its ReplicaSet delete the successor. And one that goes because it doesn't serve may
+/// have begun to, as the only one of its workload.
+fn must_be_as_listed(pod: &Pod) -> bool {
+    Surged::of(pod).is_some() || (!pod.is_serving() && pod.deleted_by.is_none())
 }

@@ -35,7 +35,9 @@ pub async fn raise(work: &mut Work<'_>, tier: Tier, slots: i32, queues: bool) ->
     let open = if slots > 0 { table::open_records(ports.store).await? } else { Vec::new() };
     let share = |peer: &Record| calls::share(peer, &turn.group, &work.control.gate(&peer.home.group), now);
     let queued = open.iter().filter(|peer| peer.id != work.record.id).filter_map(share).collect();
-    match calls::raise(&snapshot.group, slots, queued) {
+    // In a weighted group an excess passes for rounding, and a raise that covered AZRebalance's would stay for good.
+    let is_swapping = slots > 0 && snapshot.group.is_weighted() && is_swapping_zones(work, tier).await?;
+    match if is_swapping { Resize::Wait } else { calls::raise(&snapshot.group, slots, queued) } {
         Resize::Set { from, to, peers } => {
             let sent = turn.begin(work, Call::SetDesired { from, to, slots, peers }).await?;
             let answer = ports.fleet.set_desired(&turn.group, to).await.map(|()| true);

@@ -127,14 +127,21 @@ impl World {
             return self.violate(Promise::ReplaceFirst, format!("drained {id}, to which nothing had happened"));
         }
         let retired = self.node_of(id).is_some_and(|node| self.is_retired_and_empty(&node));
-        // After a scale-in, what we had added goes with no successor, once its pods fit.
-        let unwanted = !seeded && self.checker.sizes.were_lowered_by_others();
+        // After a scale-in, what we had added goes with no successor once its pods fit, as does what Capacity Rebalancing drops.
+        let dropped = self.cloud.instance(id).is_some_and(|it| it.recommended_at.is_some())
+            && self.cloud.group(&group).is_some_and(|it| it.spec.capacity_rebalance);
+        let unwanted = (!seeded || dropped) && self.checker.sizes.were_lowered_by_others();
         // A new node that isn't Ready serves nobody.
         let has_failed = !seeded
             && self.cluster.kubelet_of(id).is_none_or(|it| {
                 it.node.ready_since.is_none_or(|at| Some(at) != it.node.created_at && at > now - known.life())
             });
-        if has_failed || retired || unwanted || self.is_written_off(id) {
+        // What we launched for an instance that was itself the one too many is one too many.
+        let (machines, launched_at) = (&self.checker.machines, self.checker.machines[id].launched_at);
+        let was_extra =
+            |it: &Machine| it.group == group && it.for_balance && it.cause_at.is_some_and(|at| at < launched_at);
+        let is_extra = !seeded && machines.values().any(was_extra) && self.checker.sizes.groups[&group].ours > 0;
+        if is_extra || has_failed || retired || unwanted || self.is_written_off(id) {
             return;
         }
         if !self.is_covered(id, known) {

@@ -173,10 +173,13 @@ impl World {
             || of_the_group().any(|other| other.cause_at.is_some() && other.heard_at.is_none());
         let is_measure = |it: &Machine| if it.group == group { it.cause_at.is_some() } else { unseen && !it.seeded };
         let smaller = self.checker.machines.values().any(|other| is_measure(other) && other.cores > cores);
-        // A volume's zone is known before a launch. What a rule about zones allows can change after it.
+        // A volume's zone is known before a launch, unless its pod may yet move to the fallback that the launch is to
+        // replace. What a rule about zones allows can change after it.
+        let on_fallback = |it: &Machine| !it.seeded && it.group != group && self.checker.sizes.is_fallback(&it.group);
+        let unforeseen = *cause == LaunchCause::Fill || for_balance || self.checker.machines.values().any(on_fallback);
         let may_need_another_zone = |it: &Workload| {
             let mut zones = it.volume.iter().flat_map(|volume| volume.affinity.iter().flatten());
-            (*cause == LaunchCause::Fill && zones.any(|it| !it.values.contains(&launched.zone)))
+            (unforeseen && zones.any(|it| !it.values.contains(&launched.zone)))
                 || [it.apart_by, it.spread_by].contains(&Some(crate::cluster::ZONE_LABEL))
         };
         // A record goes by the pods that it found, even once they have been deleted.

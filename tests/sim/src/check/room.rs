@@ -145,7 +145,9 @@ impl World {
         if !has_failed && !self.had_room_since(node, listings.last - STEP_TIMEOUT) {
             self.violate(Promise::Fits, format!("began to drain {node}, whose pods fit on no other nodes"));
         }
-        if let Some(rival) = rival {
+        let is_draining =
+            |it: &NodeName| self.cluster.nodes.get(it).is_some_and(|it| it.node.annotations.contains_key(DRAINING));
+        if let Some(rival) = rival.filter(is_draining) {
             self.checker.rooms.entry(rival).or_default().intruder = Some(node.clone());
         }
     }

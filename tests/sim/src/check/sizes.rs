@@ -34,6 +34,8 @@ pub struct Size {
     scaled_in: i32,
     lowered_by_others: bool,
     raised_by_others: bool,
+    /// We have tried to set its desired capacity, which a change by others to the same figure can't be told from.
+    pub(crate) set_by_us: bool,
     min_at_start: u32,
     /// The units that came in another zone than pods may need.
     misplaced: i32,
@@ -58,6 +60,10 @@ impl Sizes {
             .is_some_and(|it| it.most > it.start || it.lowered_by_others || spec.min > it.min_at_start)
     }
 
+    pub(super) fn is_fallback(&self, group: &str) -> bool {
+        self.groups.get(group).is_some_and(|it| it.is_fallback)
+    }
+
     pub(super) fn was_raised_by_others(&self, group: &str) -> bool {
         self.groups.get(group).is_some_and(|it| it.raised_by_others)
     }
@@ -66,7 +72,7 @@ impl Sizes {
         self.groups.values().any(|it| it.lowered_by_others)
     }
 
-    fn of(&mut self, group: &str) -> &mut Size {
+    pub(crate) fn of(&mut self, group: &str) -> &mut Size {
         self.groups.entry(group.into()).or_default()
     }
 
@@ -121,6 +127,7 @@ impl World {
     /// Whether we change it only by calls that move desired capacity by just the instance that they name.
     pub(super) fn is_relative(&self, group: &str) -> bool {
         self.has_exact_units(group)
+            && self.checker.sizes.groups.get(group).is_none_or(|it| !it.set_by_us)
             && self
                 .views
                 .at(group, self.now)
@@ -158,6 +165,7 @@ impl World {
             // It may have been a fallback, whose spot then isn't launched.
             (true, true) if at_work => sizes.side(false).for_each(|it| it.least += by * it.weight),
             (false, false) => sizes.side(true).for_each(|it| it.owed += by),
+            (true, false) if group == DIVERSE => sizes.of(ON_DEMAND).owed += by,
             _ => {}
         }
     }
@@ -192,7 +200,8 @@ impl World {
     pub(crate) fn note_limits(&mut self) {
         for group in self.cloud.groups() {
             if let Some(size) = self.checker.sizes.groups.get_mut(&group.spec.name) {
-                size.most = size.most.max(group.spec.min.cast_signed());
+                let kept = (group.spec.min.cast_signed() - size.most).max(0);
+                (size.most, size.owed) = (size.most + kept, size.owed + kept);
             }
         }
     }
@@ -203,7 +212,7 @@ impl World {
             let is_going =
                 |id: &String| self.checker.machines.get(id).is_some_and(|it| !it.seeded && it.cause_at.is_some());
             let going = self.cloud.members(group).filter(|it| it.is_live() && is_going(&it.id)).count() as i32;
-            size.most += size.weight * (1 + going) + size.misplaced;
+            size.most += size.ours.max(size.weight * (1 + going) + size.misplaced);
             size.least -= if size.is_fallback { 0 } else { size.weight };
             // What it leaves unfilled is a shortfall, which may be covered anew.
             size.owed += size.weight * 2;
@@ -211,7 +220,12 @@ impl World {
     }
 
     fn check_growth(&mut self, group: &str) {
+        // A raise of the middle tier that has outlived its spot group is a shortfall like any other.
+        let is_orphan = self.checker.sizes.groups.iter().any(|(name, it)| !it.is_fallback && !self.is_ours(name));
+        let left = self.checker.sizes.groups.get(DIVERSE).filter(|_| is_orphan && group == ON_DEMAND);
+        let left = left.map_or(0, |it| it.ours.max(0));
         let Size { ours, owed, .. } = *self.checker.sizes.of(group);
+        let owed = owed + left;
         if ours > owed {
             self.violate(Promise::Once, format!("we have grown {group} by {ours}, where its losses allow {owed}"));
         }

@@ -21,9 +21,7 @@ impl World {
         if !is_a_drain || pod.deleted_by.is_some() || self.is_forced(&self.cluster.nodes[node].instance) {
             return;
         }
-        let revived = known.pods_of.contains(node) && self.cluster.nodes[node].node.ready_since > Some(known.began_at);
-        let served = !revived || known.seen_serving.contains_key(uid);
-        let (name, serves) = (workload.name.clone(), served && self.cluster.is_healthy(running, self.now));
+        let (name, serves) = (workload.name.clone(), self.cluster.is_healthy(running, self.now));
         let may_go = pod.annotations.get(SAFE_TO_EVICT).is_some_and(|it| it == "true")
             || self.is_insisted_on(&self.cluster.nodes[node].instance);
         // One that served when this step looked may have died since, but not by our choice.

@@ -200,8 +200,9 @@ impl Fleet for Caller {
             let activities = world.cloud.group(group.as_str()).into_iter().flat_map(|it| &it.activities);
             let done =
                 activities.take_while(|it| it.started_at >= since).filter(|it| it.status != ActivityStatus::Failed);
+            let cancelled_at = |it: &model::Activity| it.ended_at.filter(|_| has_failed(it));
             Ok(activity::zone_rebalance(
-                done.map(|it| (it.started_at, it.description.as_str(), it.cause.as_str(), has_failed(it))),
+                done.map(|it| (it.started_at, it.description.as_str(), it.cause.as_str(), cancelled_at(it))),
             ))
         })
         .await
@@ -306,6 +307,7 @@ impl Fleet for Caller {
 
     async fn set_desired(&self, group: &GroupName, desired: i32) -> PortResult<()> {
         self.needs([Right::Aws("autoscaling:SetDesiredCapacity")]);
+        self.world.borrow_mut().checker.sizes.of(group.as_str()).set_by_us = true;
         self.exchange(Service::AutoScaling, true, |world| {
             world.record_change("set desired", group, desired);
             let set = |cloud: &mut model::Cloud| cloud.set_desired_capacity(group.as_str(), desired.cast_unsigned());
