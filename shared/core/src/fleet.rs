@@ -37,6 +37,9 @@ pub struct Group {
     /// AZRebalance is not suspended.
     #[serde(default)]
     pub rebalances_zones: bool,
+    /// Every new instance is protected from scale-in.
+    #[serde(default)]
+    pub protects_new: bool,
     #[serde(serialize_with = "packing::pack", deserialize_with = "packing::unpack")]
     pub instances: Vec<Listed>,
 }
@@ -174,6 +177,7 @@ impl Group {
             launch_suspended: false,
             terminate_suspended: false,
             rebalances_zones: true,
+            protects_new: false,
             instances: Vec::new(),
         }
     }

@@ -271,6 +271,7 @@ impl World {
             Act::Uncordon(target) => {
                 let (_, node) =
                     self.pick_node(&target).filter(|(_, it)| !self.checker.cordoned_by_others.contains(it))?;
+                self.cluster.nodes[&node].node.unschedulable.then_some(())?;
                 self.cluster.edit_node(&node, |node| node.unschedulable = false);
                 self.cluster.schedule(now);
                 self.checker.uncordoned_by_others.insert(node, now);

@@ -129,7 +129,12 @@ fn settle(sim: &Sim) -> Played {
     let calm_since = sim.world().now;
     // Time for the sweeper to find what no event told of.
     sim.run_for(minutes(2));
-    sim.run_until(PROGRESS_BOUND - minutes(2), World::is_quiet);
+    sim.run_until(PROGRESS_BOUND / 2 - minutes(2), World::is_quiet);
+    if !sim.world().is_quiet() {
+        // Heavy instances may have come since.
+        trouble::make_room(&mut sim.world());
+        sim.run_until(PROGRESS_BOUND / 2, World::is_quiet);
+    }
     let world = &mut *sim.world();
     world.check_settled();
     Played {

@@ -167,8 +167,7 @@ pub fn calm(world: &mut World) {
     (world.faults, world.autoscaler) = (Faults::default(), None);
     world.change_cloud(|cloud| [Market::Spot, Market::OnDemand].map(|market| cloud.set_capacity(market, None, true)));
     for group in world.groups() {
-        let crowded = world.cloud.group(group).is_some_and(|it| world.checker.sizes.may_be_crowded(&it.spec));
-        let (crowded, observing) = (crowded || !world.is_ours(ON_DEMAND), world.checker.observing);
+        let observing = world.checker.observing;
         let protected: Vec<_> =
             world.live(group).into_iter().filter(|it| world.checker.protected.contains_key(it)).collect();
         // A group that is being deleted refuses both.
@@ -178,15 +177,15 @@ pub fn calm(world: &mut World) {
                 (spec.refresh_in_progress, spec.suspended, spec.sold_out) = Default::default();
                 // While we only observe, nobody completes a launch hook, and the group would abandon instances for ever.
                 spec.hooks.retain(|hook| !observing || hook.transition == Transition::Terminating);
-                // One that others or heavy instances have filled needs room for a return, and one with no fallback for a launch.
-                spec.max += if crowded { 10 } else { 0 };
             })
         });
     }
     world.checker.protected.clear();
+    make_room(world);
     // A fallback rightly stays while a scale-in has left its pods no other node.
     for group in [SPOT, OTHER_SPOT] {
-        if world.checker.sizes.were_lowered_by_others() && world.desired(group) == 0 {
+        let has_joined = |id: &String| world.checker.machines[id].joined;
+        if world.checker.sizes.were_lowered_by_others() && !world.live(group).iter().any(has_joined) {
             let _ = world.change_cloud(|cloud| cloud.update_group(group, |spec| spec.max += 1));
             world.plan(SignedDuration::ZERO, Act::Resize(group, 1));
         }
@@ -203,4 +202,14 @@ pub fn calm(world: &mut World) {
         world.cluster.edit_node(&node, |node| drop(node.annotations.remove(SCALE_DOWN_DISABLED)));
     }
     world.cluster.schedule(world.now);
+}
+
+/// A group that others or heavy instances have filled needs room for a return, and one with no fallback for a launch.
+pub fn make_room(world: &mut World) {
+    for group in world.groups() {
+        let crowded = world.cloud.group(group).is_some_and(|it| world.checker.sizes.may_be_crowded(&it.spec));
+        if crowded || !world.is_ours(ON_DEMAND) {
+            let _ = world.change_cloud(|cloud| cloud.update_group(group, |spec| spec.max += 10));
+        }
+    }
 }

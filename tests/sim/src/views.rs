@@ -68,6 +68,7 @@ fn describe(cloud: &Cloud, name: &str) -> Option<Group> {
         launch_suspended: spec.is_suspended("Launch"),
         terminate_suspended: spec.is_suspended("Terminate"),
         rebalances_zones: !spec.is_suspended("AZRebalance"),
+        protects_new: spec.protect_new_instances,
         instances: listed.collect(),
     })
 }

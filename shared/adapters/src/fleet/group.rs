@@ -37,6 +37,7 @@ pub fn read(group: &AutoScalingGroup) -> PortResult<Group> {
         launch_suspended: suspended("Launch"),
         terminate_suspended: suspended("Terminate"),
         rebalances_zones: !suspended("AZRebalance"),
+        protects_new: group.new_instances_protected_from_scale_in().unwrap_or(false),
         instances: group.instances().iter().map(listed).collect::<PortResult<_>>()?,
     })
 }

@@ -22,6 +22,9 @@ pub struct Ledger {
     pub(super) slots: BTreeMap<RecordId, SlotState>,
     /// Up to two records that have lowered the group or are changing it, and so may raise it again.
     pub(super) lenders: Vec<RecordId>,
+    /// When a heavy arrival last filled more than its holder's slot, and no record had borrowed the rest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overfilled_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

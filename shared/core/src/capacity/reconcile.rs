@@ -8,7 +8,7 @@ use super::{
     ledger::{Arrival, Fill, Gap, Ledger, SlotState},
 };
 use crate::{
-    fleet::{Group, Instance, Listed, Snapshot},
+    fleet::{Group, Instance, Lifecycle, Listed, Snapshot},
     ids::{InstanceId, RecordId, Zone},
     limits::{CLOCK_SKEW, LONGEST_OVERLAP, READ_LAG},
 };
@@ -65,7 +65,8 @@ pub fn reconcile(ledger: &Ledger, reading: &Reading<'_>) -> Ledger {
     let mut holders = reading.holders.to_vec();
     holders.sort_by_key(|holder| (holder.yields, holder.succeeds == 0, holder.opened_at, holder.id.clone()));
     let lenders = holders.iter().filter(|it| it.has_lent || it.requested.is_some()).take(2);
-    let new = Ledger { read_at: *read_at, lenders: lenders.map(|it| it.id.clone()).collect(), ..Ledger::default() };
+    let lenders = lenders.map(|it| it.id.clone()).collect();
+    let new = Ledger { read_at: *read_at, lenders, overfilled_at: ledger.overfilled_at, ..Ledger::default() };
     let mut pass = Pass { old: ledger, new, group, holders };
     pass.keep_cancellations();
     let mut free = pass.sort_instances(reading);
@@ -129,9 +130,12 @@ impl<'a> Pass<'a> {
     fn sort_instances(&mut self, reading: &Reading<'_>) -> Vec<&'a Listed> {
         let held = reading.holders.iter().flat_map(|holder| holder.members.iter().map(move |id| (id, holder)));
         let (held, mut free): (BTreeMap<_, _>, _) = (held.collect(), Vec::new());
-        // Only Capacity Rebalancing launches a successor long before it is needed.
+        // A successor is older only where Capacity Rebalancing has had to wait to end the instance at risk.
+        let waits = self.group.terminate_suspended
+            || self.group.live().any(|it| it.protected || it.lifecycle == Lifecycle::Pending);
         let opened_at = self.holders.iter().map(|it| it.opened_at).fold(self.new.read_at, Timestamp::min);
-        let earliest = if self.group.capacity_rebalance { Timestamp::MIN } else { opened_at - LONGEST_OVERLAP };
+        let earliest =
+            if self.group.capacity_rebalance && waits { Timestamp::MIN } else { opened_at - LONGEST_OVERLAP };
         for listed in self.group.live() {
             let (id, seen) = (&listed.id, self.old.arrival(&listed.id));
             let claim = reading.claims.get(id);
@@ -207,6 +211,9 @@ impl<'a> Pass<'a> {
                 let of_peers = if only_borrowed { (deficit - unassigned + of_others).clamp(0, of_others) } else { 0 };
                 let fill = Fill { holder: holder.id.clone(), zone, weight, of_others, of_peers, excess };
                 unassigned -= weight;
+                if of_others > of_peers {
+                    self.new.overfilled_at = Some(self.new.read_at);
+                }
                 holder.take(&fill);
                 self.new.arrivals.entry(listed.id.clone()).and_modify(|arrival| arrival.fills = Some(fill));
                 false

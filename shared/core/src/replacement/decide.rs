@@ -15,6 +15,7 @@ use crate::{
         memory::GroupEvent,
         pool::{HOME, Tier},
     },
+    fleet::Group,
     ids::RecordId,
     reason::Reason,
 };
@@ -74,9 +75,10 @@ fn cancel(record: &mut Record, facts: &Facts, tier: Tier, gap: Gap, events: &mut
     let fallback_removed = is_fallbacks && record.on(tier).all(|member| !member.is_live());
     // The lost instance's capacity was filled or taken off before any read could show it open, or was another's all along.
     let unconfirmed = !gap.were_open && (record.is_untouched(tier) || record.loss == Loss::Arrival);
-    // Nobody has lowered a group that is at its MaxSize: a heavy instance has filled it.
-    let is_full =
-        record.home.net() <= 0 && facts.group(HOME).is_some_and(|it| it.is_weighted() && it.desired >= it.max);
+    // A heavy instance has filled it. So it is too in a group at its MaxSize, which nobody can have lowered.
+    let is_filled =
+        |it: &Group| it.desired >= it.max || facts.tiers[HOME].ledger.overfilled_at > Some(record.home.changed_at);
+    let is_full = record.home.net() <= 0 && facts.group(HOME).is_some_and(|it| it.is_weighted() && is_filled(it));
     let never_there = tier == HOME && (unconfirmed || is_full) && units <= record.home.inherited();
     let is_needless = record.loss != Loss::Arrival || has_left(record);
     let Some(book) = record.book_mut(tier).filter(|_| units > 0) else { return };

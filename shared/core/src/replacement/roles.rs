@@ -128,9 +128,13 @@ fn release_if_it_must_stay(record: &mut Record, facts: &Facts, at: usize) {
             record.caveat = Some(Reason::FallbackKept { node: member.label(), group: book.group.clone() });
         }
         record.members[at].release();
+        let open = record.open_units(tier);
         let Some(book) = record.book_mut(tier) else { return };
         if not_ours {
-            book.keep(TopUp::Weight, book.net().max(0));
+            // The slots that it has filled leave with it.
+            let added = book.net().max(0);
+            book.keep(TopUp::Weight, added);
+            book.inherit(-(open - added).min(book.inherited() - book.need).max(0));
         } else if snapshot.group.is_weighted() {
             // It is as likely that instances just don't add up to MinSize.
             book.keep(TopUp::Weight, weight);

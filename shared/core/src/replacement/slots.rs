@@ -59,7 +59,8 @@ pub fn holder(record: &Record, Snapshot { group, read_at, .. }: &Snapshot) -> Op
 
 /// Whether Capacity Rebalancing owes us a replacement for a doomed member.
 fn awaits_rebalancing(record: &Record, group: &Group, tier: Tier) -> bool {
-    let doomed = record.on(tier).any(|member| member.is_at_risk() && member.presence != Presence::Out);
+    let is_counted = |member: &Member| group.listed(&member.instance).is_some_and(|it| it.lifecycle.is_live());
+    let doomed = record.on(tier).any(|it| it.is_at_risk() && it.presence != Presence::Out && is_counted(it));
     group.capacity_rebalance && doomed && !record.has_enough(tier) && record.open_units(tier) >= 0
 }
 

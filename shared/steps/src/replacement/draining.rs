@@ -17,7 +17,7 @@ use bailiff_core::{
         state::{DrainState, Insistence},
     },
     ids::{ExecutionName, NodeName},
-    limits::{DEADLINE_MARGIN, ROUNDS_PER_EXECUTION},
+    limits::{CLOCK_SKEW, DEADLINE_MARGIN, ROUNDS_PER_EXECUTION},
     marks,
     reason::Reason,
     replacement::{
@@ -43,6 +43,7 @@ pub async fn drain_node(ports: Ports<'_>, me: &ExecutionName, cursor: Cursor) ->
     let mut drain = cursor.drain.clone().ok_or_else(|| StepError::BadPayload("its cursor names no node".into()))?;
     // The Node is read before the record. An undo then either shows in the record or defeats our patch.
     // A hook is completed once there is no Node, so that has to be the last word each time.
+    let looked_at = ports.clock.now();
     let lookup = if drain.cordoned_at.is_some() {
         lookup::node(ports, &drain.instance, &drain.node_names).await
     } else if !drain.searched || drain.notice == Some(NoticeKind::Hook) {
@@ -57,7 +58,7 @@ pub async fn drain_node(ports: Ports<'_>, me: &ExecutionName, cursor: Cursor) ->
     let step = DrainStep { ports, me, cursor, drain, lookup };
     match step.drain.cutoff {
         Some(cutoff) => Ok(step.forced(cutoff).await),
-        None => Ok(step.voluntary().await?),
+        None => Ok(step.voluntary(looked_at).await?),
     }
 }
 
@@ -141,7 +142,7 @@ impl DrainStep<'_> {
         Ok(noted.await?.map_or(Noted::Same, |(_, noted)| noted))
     }
 
-    async fn voluntary(mut self) -> PortResult<Output> {
+    async fn voluntary(mut self, looked_at: Timestamp) -> PortResult<Output> {
         let (ports, instance) = (self.ports, self.drain.instance.clone());
         let record = table::get::<Record>(ports.store, &Key::open(&self.cursor.record)).await?.map(|read| read.value);
         let Some(record) = record.filter(|record| record.owner.execution == *self.me) else {
@@ -153,6 +154,11 @@ impl DrainStep<'_> {
         let Some((member, since)) = undisturbed.filter(|_| self.cursor.round < ROUNDS_PER_EXECUTION) else {
             return Ok(self.back(&Reason::Draining { node: self.label() }).await);
         };
+        // A slow step that read the Node during an earlier drain would take that one's progress for this one's.
+        if looked_at + CLOCK_SKEW < since {
+            let reason = Reason::Draining { node: self.label() };
+            return Ok(self.again(Outcome::Evicting, &reason, SignedDuration::ZERO));
+        }
         let progress = match self.uncovered(&record, member).await {
             Some(why) => Progress::Forbidden(why),
             None => {

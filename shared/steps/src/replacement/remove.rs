@@ -7,11 +7,21 @@ use super::{
 };
 use crate::{gates::recycling, lookup::cluster_unknown, ports::PortResult};
 use bailiff_core::{
+    cluster::Node,
+    drain::balancers::Balancing,
     fleet::Group,
     gate::Urgency,
     ids::InstanceId,
+    marks,
     reason::Reason,
-    replacement::{action::Action, facts::NodeLookup, member::Member, members, plan, record::Call, removal},
+    replacement::{
+        action::Action,
+        facts::NodeLookup,
+        member::Member,
+        members, plan,
+        record::{Call, Loss},
+        removal,
+    },
 };
 use std::slice;
 
@@ -47,7 +57,10 @@ pub async fn remove(work: &mut Work<'_>, instance: &InstanceId) -> PortResult<Ac
         Err(reason) => return Ok(Acted::Held(reason)),
     };
 
-    let decrement = removal::decrements(&work.record, &snapshot.group, &member);
+    // An instance that AZRebalance has just launched is one too many, so a decrement for it would cost another.
+    let is_arrival = work.record.loss == Loss::Arrival && work.record.id == instance.into();
+    let decrement = removal::decrements(&work.record, &snapshot.group, &member)
+        && !(is_arrival && !voluntary && resize::is_swapping_zones(work, member.tier).await?);
     if decrement && may_be_rebalancing(work, &snapshot.group, &member).await? {
         return Ok(Acted::Held(Reason::LeftToAws { instance: instance.clone(), group: snapshot.group.name }));
     }
@@ -84,7 +97,18 @@ async fn not_empty(work: &Work<'_>, member: &Member) -> Option<Reason> {
         .await
         .map(|pods| removal::is_still_empty(member, node, pods, work.facts.now))
     {
-        Ok(is_empty) => (!is_empty).then(|| Reason::Refilled { node: member.label() }),
+        Ok(true) => still_a_target(work, node).await.unwrap_or_else(|error| Some(cluster_unknown(error))),
+        Ok(false) => Some(Reason::Refilled { node: member.label() }),
         Err(error) => Some(cluster_unknown(error)),
     }
+}
+
+/// A drain doesn't wait for load balancers while the node is down, and it may have come up since.
+async fn still_a_target(work: &Work<'_>, node: &Node) -> PortResult<Option<Reason>> {
+    if node.ready_since <= marks::excluded_at(node) {
+        return Ok(None);
+    }
+    let balancing = Balancing::of(&work.ports.workloads.services().await?, &[], &work.facts.settings);
+    let until = balancing.ends_at(node).unwrap_or(work.facts.now + balancing.delay);
+    Ok((work.facts.now < until).then(|| Reason::Deregistering { node: node.name.to_string(), until }))
 }

@@ -256,7 +256,10 @@ impl Review<'_> {
     fn obstacle(&self, node: &Node, group: &Group, instance: &InstanceId) -> Option<Why> {
         let protected = group.listed(instance).is_some_and(|listed| listed.protected);
         let kept = protected.then(|| Reason::ScaleInProtected { instance: instance.clone() });
+        // One that was launched for a node that still runs is no loss, and may hold the room that a vacancy needs.
+        let is_extra = |it: &Record| it.member(instance).is_some() && it.leaving().next().is_some();
         let vacancy = self.vacancies.iter().find(|it| it.0.tier_of(&group.name).is_some());
+        let vacancy = vacancy.filter(|_| !self.open.records.iter().any(is_extra));
         let ahead =
             |node: &NodeName| Why::AwaitingSuccessor { node: node.to_string(), progress: "it goes next".into() };
         (kept.or_else(|| holds::of_node(node).map(|hold| hold.reason())).map(Why::Held))

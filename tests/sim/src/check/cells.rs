@@ -150,10 +150,19 @@ impl World {
         })
     }
 
+    /// Whether the ledger can know of the pod when no listing shows it: it is in an enforced cell that nobody has asked to delete.
+    pub(super) fn is_on_record(&self, pod: &Pod) -> bool {
+        let requests = &self.checker.quorums.requests;
+        let is_deleted =
+            |cell| requests.iter().any(|(machine, _, it)| *machine == Machine::DeleteCell && it["cell"] == cell);
+        self.enforced_cells(&pod.labels, &pod.annotations).any(|cell| !is_deleted(cell))
+            || self.advertised_sets(&pod.id.name).next().is_some()
+    }
+
     /// For an instance that we end by choice.
     pub(super) fn check_no_juror(&mut self, instance: &str) {
         let pods = self.cluster.kubelet_of(instance).into_iter().flat_map(|it| self.cluster.pods_on(&it.node.name));
-        let mut cells = pods.flat_map(|pod| {
+        let mut cells = pods.filter(|pod| self.cluster.is_listed(pod) || self.is_on_record(pod)).flat_map(|pod| {
             let advertised = self.advertised_sets(&pod.id.name).map(|(set, _)| set.as_str());
             self.enforced_cells(&pod.labels, &pod.annotations).chain(advertised)
         });

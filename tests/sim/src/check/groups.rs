@@ -87,7 +87,7 @@ impl World {
             return;
         }
         // Only the ledger knows of a member that no listing shows, and an override sets the ledger aside.
-        let counts = |pod: &Pod| self.cluster.is_listed(pod) || !self.is_overridden(id);
+        let counts = |pod: &Pod| self.cluster.is_listed(pod) || (self.is_on_record(pod) && !self.is_overridden(id));
         // No drain can get rid of a pod whose successors come straight back.
         let movable = |pod: &Pod| pod.must_move() && !self.cluster.pods[&pod.id.uid].defied_cordon;
         let running =

@@ -23,6 +23,7 @@ pub use settled::PROGRESS_BOUND;
 use crate::{
     CELLS, SHREDDER,
     faults::Service,
+    minutes,
     world::{Change, World},
 };
 use bailiff_core::{
@@ -95,6 +96,8 @@ pub struct Knowledge {
     /// Each group's live and desired capacity.
     pub sizes: BTreeMap<String, (i32, i32)>,
     pub pods_of: Vec<NodeName>,
+    /// The last of them before it last listed the Nodes.
+    pub judged: Option<NodeName>,
     /// The pods that were Ready in its listings, each with its workload and its node.
     pub seen_serving: BTreeMap<PodUid, (String, Option<NodeName>)>,
     pub reached_cluster: bool,
@@ -169,10 +172,13 @@ impl World {
     pub(crate) fn check_mode(&mut self, what: &str) {
         // With the mode out of reach, a warned node is drained all the same.
         let was_out = |service| self.faults.outages.get(&service).is_some_and(|until| self.now < *until + STEP_TIMEOUT);
-        let is_warned = self.cloud.instances().any(|it| it.warning.is_some_and(|it| self.now < it.deadline));
+        // Nor can it be told that a warning which comes late is of a node that has gone.
+        let is_warned =
+            self.cloud.instances().any(|it| it.warning.is_some_and(|it| self.now < it.deadline + minutes(3)));
         let is_hot =
             self.faults.hot_key.is_some_and(|(key, until)| key == Key::CONTROL && self.now < until + STEP_TIMEOUT);
-        if self.checker.observing && !(is_warned && (was_out(Service::DynamoDb) || is_hot) && was_out(Service::Ssm)) {
+        let has_no_copy = was_out(Service::DynamoDb) || is_hot || !self.table.contains_key(&Key::config());
+        if self.checker.observing && !(is_warned && has_no_copy && was_out(Service::Ssm)) {
             self.violate(Promise::Brakes, format!("{what} in observe mode"));
         }
     }

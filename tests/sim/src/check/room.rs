@@ -94,8 +94,20 @@ impl World {
     /// `filter` is `None` for a listing of the Nodes.
     pub(crate) fn note_listing(&mut self, filter: Option<&PodFilter>, known: &Knowledge) {
         let judged: Vec<NodeName> = match known.function {
-            // It lists the pods of the node that it judges before any others.
-            CAPACITY => known.pods_of.first().or(filter.and_then(|it| it.node.as_ref())).into_iter().cloned().collect(),
+            // It lists the pods of the node that it judges, then the Nodes, then other pods. Then it may judge a second.
+            CAPACITY => {
+                let listed = filter.and_then(|it| it.node.as_ref());
+                let unjudged = listed.filter(|it| !self.checker.rooms.contains_key(*it));
+                known
+                    .judged
+                    .as_ref()
+                    .or(known.pods_of.first())
+                    .or(listed)
+                    .into_iter()
+                    .chain(unjudged)
+                    .cloned()
+                    .collect()
+            }
             // Its survey is also of the nodes that it is about to park.
             SHREDDER if self.checker.config.shredder.as_ref().is_some_and(|it| it.replace) => match filter {
                 Some(_) => self.parked_nodes(),

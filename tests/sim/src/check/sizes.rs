@@ -213,7 +213,7 @@ impl World {
                 |id: &String| self.checker.machines.get(id).is_some_and(|it| !it.seeded && it.cause_at.is_some());
             let going = self.cloud.members(group).filter(|it| it.is_live() && is_going(&it.id)).count() as i32;
             size.most += size.ours.max(size.weight * (1 + going) + size.misplaced);
-            size.least -= if size.is_fallback { 0 } else { size.weight };
+            size.least -= (-size.ours).max(if size.is_fallback { 0 } else { size.weight });
             // What it leaves unfilled is a shortfall, which may be covered anew.
             size.owed += size.weight * 2;
         }

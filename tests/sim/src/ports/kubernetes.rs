@@ -27,7 +27,9 @@ impl Nodes for Caller {
     async fn list(&self) -> PortResult<Vec<Node>> {
         self.needs([Right::Kubernetes("list", "nodes")]);
         let listing = self.call(Kubernetes, |world| {
-            world.note_listing(None, &self.knowledge.borrow());
+            let known = &mut *self.knowledge.borrow_mut();
+            known.judged = known.pods_of.last().cloned();
+            world.note_listing(None, known);
             Ok(world.cluster.nodes.values().map(|it| it.node.clone()).collect())
         });
         let nodes = listing.await?;
