@@ -41,6 +41,7 @@ class Mutant:
     safeguard: str
     promise: str
     edits: list[Edit]
+    history: int | None
 
 
 def _locate(safeguard: str, name: str, code: str, instead: str) -> Edit:
@@ -65,7 +66,8 @@ def read() -> list[Mutant]:
     for number, name in enumerate(sections.sections(), start=1):
         lines = sections[name]["edits"].strip().splitlines()
         edits = [_locate(name, *lines[at : at + 3]) for at in range(0, len(lines), 3)]
-        mutants.append(Mutant(number, name, sections[name]["promise"], edits))
+        history = sections[name].getint("history")
+        mutants.append(Mutant(number, name, sections[name]["promise"], edits, history))
     return mutants
 
 
@@ -109,11 +111,11 @@ def _build(mutants: list[Mutant]) -> Path:
     return Path(shutil.copy(TARGET / "soak" / "soak", COPY / "soak"))
 
 
-def _first_failure(soak: Path, number: int, histories: int) -> tuple[str, str] | None:
-    """After how many histories a promise was broken, and which."""
+def _first_failure(soak: Path, number: int, first: int, histories: int) -> tuple[str, str] | None:
+    """The seed that first broke a promise, and which."""
     try:
         played = subprocess.run(
-            [soak, "--first", str(histories)],
+            [soak, "--first", str(first), str(histories)],
             env={SWITCH: str(number)},
             capture_output=True,
             text=True,
@@ -125,23 +127,24 @@ def _first_failure(soak: Path, number: int, histories: int) -> tuple[str, str] |
     if not played.returncode:
         return None
     seed, _, what = played.stdout.partition(" ")
-    return (str(int(seed) + 1), what.partition(":")[0]) if what else ("?", "it crashes")
+    return (seed, what.partition(":")[0]) if what else ("?", "it crashes")
 
 
 def mutants(histories: int, only: list[int]) -> None:
     every = read()
     with stage(f"Building the simulation with {len(every)} safeguards behind switches"):
         soak = _build(every)
-    if _first_failure(soak, 0, histories):
+    if _first_failure(soak, 0, 0, histories):
         raise StackError("a history fails with no safeguard taken out. Run `make soak`")
     chosen = [mutant for mutant in every if not only or mutant.number in only]
-    print("| | Safeguard | Behind | Histories | Caught as |\n|---|---|---|---|---|")
+    print("| | Safeguard | Behind | Seed | Caught as |\n|---|---|---|---|---|")
     killed = 0
     for mutant in chosen:
-        failure = _first_failure(soak, mutant.number, histories)
+        seeds = (0, histories) if mutant.history is None else (mutant.history, 1)
+        failure = _first_failure(soak, mutant.number, *seeds)
         killed += failure is not None
         verdict = " | ".join(failure or ("survives", ""))
         print(
             f"| {mutant.number} | {mutant.safeguard} | {mutant.promise} | {verdict} |", flush=True
         )
-    print(f"\n{killed} of {len(chosen)} killed within {histories} histories")
+    print(f"\n{killed} of {len(chosen)} killed by their own history, or within {histories}")

@@ -32,7 +32,9 @@ pub fn is_return(member: &Member) -> bool {
 /// Without a decrement the group launches a successor. That is right only where we have no other.
 pub fn decrements(record: &Record, group: &Group, member: &Member) -> bool {
     let raised = record.book(member.tier).is_some_and(|book| book.net() > 0);
-    let moved = member.tier == HOME && record.kept_below(HOME).next().is_some();
+    // One that only overlaps its successor has no unit of its own to take to the fallback.
+    let overlaps = record.has_enough(HOME) && record.open_units(HOME) < 0;
+    let moved = member.tier == HOME && record.kept_below(HOME).next().is_some() && !overlaps;
     let paid_for = record.open_units(member.tier) >= 0 || group.capacity_rebalance || group.is_weighted();
     // AWS may have launched for it too, on a notice that we never acted on. That instance is then our surplus.
     let was_recommended = member.notice.as_ref().is_some_and(|notice| notice.after_recommendation);

@@ -5,14 +5,14 @@ use bailiff_core::{
     capacity::{
         book::{Book, Origin, TopUp},
         claim::Claim,
-        ledger::{Ledger, SlotState},
+        ledger::{Fill, Ledger, SlotState},
         reconcile::{Holder, Reading, reconcile},
     },
     fleet::{Group, Instance, Lifecycle, Listed, Power, Snapshot},
     ids::{GroupName, InstanceId, RecordId, Zone},
     limits::READ_LAG,
     reason::Reason,
-    replacement::{closing, outcome::Outcome, record::Record},
+    replacement::{closing, member::Member, outcome::Outcome, record::Record, slots},
 };
 use jiff::{SignedDuration, Timestamp};
 use proptest::{collection::vec, option, prelude::*};
@@ -291,4 +291,25 @@ fn a_heavy_arrival_takes_over_a_peers_raise_and_nobody_elses() {
         let fills: Vec<_> = ledger.fills(&holders[0].id).map(|(.., fill)| (fill.of_others, fill.of_peers)).collect();
         assert_eq!(fills, [(1, of_peers)], "{filled}");
     }
+}
+
+#[test]
+fn an_arrival_waits_for_the_call_of_a_record_that_succeeds_another_arrival() {
+    for (requested, filled) in [(None, 1), (Some(1), 0)] {
+        let holders = vec![holder(0, 1, None), Holder { succeeds: 1, requested, ..holder(1, 0, None) }];
+        let world = World { holders, instances: vec![instance(0, 0, NOW)], claims: BTreeMap::new(), shortfall: 0 };
+        let ledger = world.read(&Ledger::default(), 0);
+        assert_eq!(ledger.fills(&world.holders[0].id).count(), filled);
+        assert!(ledger.arrival(&world.instances[0].id).is_some());
+    }
+}
+
+#[test]
+fn a_record_needs_what_its_heavy_arrival_has_filled_for_others_too() {
+    let world = World { holders: Vec::new(), instances: Vec::new(), claims: BTreeMap::new(), shortfall: 2 };
+    let mut record = Record::new(RecordId::new("record"), Reason::NothingLeft, &world.snapshot(0), 1, NOW);
+    let fill = Fill { holder: record.id.clone(), zone: zone(0), weight: 2, of_others: 1, of_peers: 0, excess: 0 };
+    slots::adopt(&mut record, Member::new(instance(0, 0, NOW).id, 0, zone(0), 2, NOW), &fill, NOW);
+    record.members.clear();
+    assert_eq!((record.lacks(0), record.open_units(0)), (2, 2));
 }

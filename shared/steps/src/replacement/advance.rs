@@ -95,7 +95,10 @@ async fn turn(
                 return Ok(None);
             }
             Acted::Closed => return Ok(Some(end(work.record.status.outcome, &work.record.status.reason))),
-            Acted::Held(reason) => plan = shortly(&work, &plan, reason),
+            Acted::Waits(reason) if !work.record.is_pressed() => {
+                plan = Plan::wait(Outcome::Blocked, reason).until(work.facts.now + work.facts.settings.min_retry_pause);
+            }
+            Acted::Held(reason) | Acted::Waits(reason) => plan = shortly(&work, &plan, reason),
             Acted::Queued(tier) => {
                 (plan, queued) =
                     (shortly(&work, &plan, Reason::GroupBusy { group: work.record.group_name(tier) }), true);

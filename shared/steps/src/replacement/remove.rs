@@ -62,7 +62,7 @@ pub async fn remove(work: &mut Work<'_>, instance: &InstanceId) -> PortResult<Ac
     let decrement = removal::decrements(&work.record, &snapshot.group, &member)
         && !(is_arrival && !voluntary && resize::is_swapping_zones(work, member.tier).await?);
     if decrement && may_be_rebalancing(work, &snapshot.group, &member).await? {
-        return Ok(Acted::Held(Reason::LeftToAws { instance: instance.clone(), group: snapshot.group.name }));
+        return Ok(Acted::Waits(Reason::LeftToAws { instance: instance.clone(), group: snapshot.group.name }));
     }
     // It may pick this very instance, whose decrement would then cost a second one.
     if decrement && voluntary && resize::is_swapping_zones(work, member.tier).await? {

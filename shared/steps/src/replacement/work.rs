@@ -119,6 +119,8 @@ pub enum Acted {
     Done,
     /// Something that clears in moments is in the way.
     Held(Reason),
+    /// The same, for what may take hours.
+    Waits(Reason),
     /// Another record has the lease of this tier's group.
     Queued(Tier),
     Closed,

@@ -12,22 +12,24 @@ use std::{collections::BTreeSet, env, ops::Range, process::ExitCode, time::Insta
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const USAGE: &str = "usage, with whole numbers:
-  soak [FROM] COUNT    plays so many seeds, from 0 unless told, and reports what they reached
-  soak --first COUNT   stops at the first that breaks a promise, and prints it
-  soak --replay SEED   prints one's timeline, shrunk if it fails, and a story of each promise that it breaks";
+  soak FROM COUNT            plays so many seeds, and reports what they reached
+  soak --first FROM COUNT    stops at the first that breaks a promise, and prints it
+  soak --replay SEED         prints one's timeline, shrunk if it fails, and a story of each promise that it breaks";
 
 /// Fewer histories can't be expected to reach every fault, and every rare situation.
 const ENOUGH_FOR_FAULTS: u64 = 1000;
 const ENOUGH_FOR_SITUATIONS: u64 = 20_000;
 
 fn main() -> ExitCode {
-    let mut arguments: Vec<String> = env::args().skip(1).collect();
-    let number = arguments.pop().and_then(|number| number.parse::<u64>().ok());
-    let passed = match (arguments.join(" ").as_str(), number) {
-        ("", Some(count)) => play_many(0..count),
-        ("--first", Some(count)) => first_failure(0..count).inspect(|(seed, what)| println!("{seed} {what}")).is_none(),
-        ("--replay", Some(seed)) => replay(seed),
-        (from, Some(count)) if let Ok(from) = from.parse::<u64>() => play_many(from..from.saturating_add(count)),
+    let mut arguments = env::args().skip(1).peekable();
+    let flag = arguments.next_if(|it| it.starts_with("--"));
+    let numbers: Option<Vec<u64>> = arguments.map(|it| it.parse().ok()).collect();
+    let passed = match (flag.as_deref(), numbers.as_deref()) {
+        (None, Some(&[from, count])) => play_many(from..from.saturating_add(count)),
+        (Some("--first"), Some(&[from, count])) => {
+            first_failure(from..from.saturating_add(count)).inspect(|(seed, what)| println!("{seed} {what}")).is_none()
+        }
+        (Some("--replay"), Some(&[seed])) => replay(seed),
         _ => {
             eprintln!("{USAGE}");
             return ExitCode::from(2);

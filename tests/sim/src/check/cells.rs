@@ -153,8 +153,11 @@ impl World {
     /// Whether the ledger can know of the pod when no listing shows it: it is in an enforced cell that nobody has asked to delete.
     pub(super) fn is_on_record(&self, pod: &Pod) -> bool {
         let requests = &self.checker.quorums.requests;
-        let is_deleted =
-            |cell| requests.iter().any(|(machine, _, it)| *machine == Machine::DeleteCell && it["cell"] == cell);
+        let is_deleted = |cell| {
+            requests
+                .iter()
+                .any(|(machine, _, it)| *machine == Machine::DeleteCell && it["cell"] == format!("default/{cell}"))
+        };
         self.enforced_cells(&pod.labels, &pod.annotations).any(|cell| !is_deleted(cell))
             || self.advertised_sets(&pod.id.name).next().is_some()
     }

@@ -33,7 +33,8 @@ impl World {
         let left = self.cutoff_of(id).map(|cutoff| cutoff.duration_since(self.now));
         let reserve = self.reserve_of(pod, id);
         match left {
-            None if self.is_insisted_on(id) => {}
+            // A warning that nobody has heard of changes nothing about an upgrade's deadline.
+            _ if self.is_insisted_on(id) && self.checker.machines[id].warning_heard_at.is_none() => {}
             None if deletes => self.violate(Promise::BudgetsHold, format!("deleted {} with no deadline", pod.id)),
             Some(left) if deletes && left > reserve + SLACK => {
                 self.violate(

@@ -208,6 +208,7 @@ impl World {
             self.check_advertised_write(&id, matches!(write, Write::Delete(..)));
         }
         let Write::Put(item, _) = write else { return };
+        self.checker.has_copied_the_mode |= *key == Key::config();
         if key.pk == OPEN {
             known.stored_work = true;
             known.notice_of.iter().for_each(|(id, is_warning)| self.note_heard(id, *is_warning));

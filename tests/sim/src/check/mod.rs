@@ -125,6 +125,8 @@ pub struct Checker {
     pub upkeep: upkeep::Upkeep,
     pub(crate) deployed: Vec<crate::cluster::Workload>,
     pub observing: bool,
+    /// A step has written the table's copy of the configuration.
+    has_copied_the_mode: bool,
     /// The last valid configuration.
     pub config: Config,
     pub(crate) cordoned_by_us: BTreeSet<NodeName>,
@@ -177,7 +179,7 @@ impl World {
             self.cloud.instances().any(|it| it.warning.is_some_and(|it| self.now < it.deadline + minutes(3)));
         let is_hot =
             self.faults.hot_key.is_some_and(|(key, until)| key == Key::CONTROL && self.now < until + STEP_TIMEOUT);
-        let has_no_copy = was_out(Service::DynamoDb) || is_hot || !self.table.contains_key(&Key::config());
+        let has_no_copy = was_out(Service::DynamoDb) || is_hot || !self.checker.has_copied_the_mode;
         if self.checker.observing && !(is_warned && has_no_copy && was_out(Service::Ssm)) {
             self.violate(Promise::Brakes, format!("{what} in observe mode"));
         }

@@ -4,7 +4,7 @@
 
 use crate::scene::{Scene, old_style_group};
 use bailiff_core::{capacity::book::Book, reason::Reason, replacement::outcome::Outcome};
-use bailiff_model::{GroupSpec, Market, StateReason};
+use bailiff_model::{GroupSpec, InstanceType, Market, StateReason};
 use bailiff_sim::{
     ON_DEMAND, SPOT,
     act::{Act, Target},
@@ -176,4 +176,53 @@ fn when_neither_can_launch_a_warned_x_is_drained_and_its_slot_stays_ours() {
             }
         }
     }
+}
+
+/// X is protected, so Capacity Rebalancing can't end it, and the successor that it has launched never joins.
+fn stuck_in_an_overlap() -> Scene {
+    let scene = rebalancing();
+    scene.act(Act::Protect(Target::Id(scene.x.clone())));
+    scene.world().broken.insert(SPOT.into());
+    scene.recommend(&scene.x);
+    scene.until_it_says("leaving it to AWS");
+    scene
+}
+
+#[test]
+fn a_removal_that_waits_for_an_overlap_to_end_looks_once_a_minute() {
+    let scene = stuck_in_an_overlap();
+    let looks = || scene.world().states["RemoveInstance"];
+    let before = looks();
+    scene.wait(10 * 60);
+    crate::scene::assert_within((looks() - before).cast_signed(), 5..=11);
+}
+
+#[test]
+fn a_recommendation_stands_for_as_long_as_its_node_has_been_taken_off_the_group() {
+    let scene = stuck_in_an_overlap();
+    scene.sell_out(Market::Spot);
+    scene.act(Act::Kill(Target::Id(scene.spot[1].clone()), StateReason::SpotReclaim));
+    scene.until(|world| world.desired(SPOT) == 2);
+    scene.wait(2 * 3600);
+    scene.world().broken.clear();
+    scene.world().change_cloud(|cloud| cloud.set_instance_protection(SPOT, &[&scene.x], false)).unwrap();
+    scene.restock(Market::Spot);
+    scene.settle();
+    scene.expect_sizes_as_before();
+}
+
+#[test]
+fn a_heavy_instance_that_fills_the_slots_of_two_records_ends_both() {
+    let weighing = |name, weight| vec![InstanceType::new(name, Some(weight))];
+    let scene = Scene::of(GroupSpec { instance_types: weighing("m5.large", 1), ..spot_group(3, 3, 30) });
+    scene.sell_out(Market::Spot);
+    scene.spot[..2].iter().for_each(|instance| scene.warn(instance));
+    scene.wait(10 * 60);
+    assert_eq!((scene.sizes(), scene.live(SPOT).len()), ((3, 2), 1));
+    scene.edit_group(SPOT, |spec| spec.instance_types.extend(weighing("m5.xlarge", 2)));
+    scene.world().change_cloud(|cloud| cloud.update_group(SPOT, |spec| spec.instance_types.swap(0, 1))).unwrap();
+    scene.restock(Market::Spot);
+    scene.settle();
+    assert_eq!(scene.live(SPOT).len(), 2);
+    scene.expect_sizes_as_before();
 }

@@ -45,6 +45,17 @@ fn pinned_histories_still_reach_their_situations_and_break_no_promise() {
     assert_eq!(pinned.map(|(_, situation)| situation)[..], rare::SITUATIONS);
 }
 
+/// `make mutants` shows that each still needs its safeguard.
+#[test]
+fn the_histories_that_need_a_rare_safeguard_break_no_promise() {
+    let seeds = include_str!("../../mutants.ini").lines().filter_map(|line| line.strip_prefix("history = "));
+    let seeds: Vec<u64> = seeds.map(|seed| seed.parse().unwrap()).collect();
+    assert!(!seeds.is_empty());
+    for seed in seeds {
+        assert_eq!(play(seed, false).violations, [], "seed {seed}");
+    }
+}
+
 #[test]
 fn a_history_replays_from_its_seed_alone() {
     for seed in 0..10 {
