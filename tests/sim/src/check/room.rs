@@ -159,7 +159,7 @@ impl World {
         }
         let is_draining =
             |it: &NodeName| self.cluster.nodes.get(it).is_some_and(|it| it.node.annotations.contains_key(DRAINING));
-        if let Some(rival) = rival.filter(is_draining) {
+        if let Some(rival) = rival.filter(is_draining).filter(|_| !has_failed) {
             self.checker.rooms.entry(rival).or_default().intruder = Some(node.clone());
         }
     }
