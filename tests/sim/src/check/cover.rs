@@ -127,10 +127,8 @@ impl World {
             return self.violate(Promise::ReplaceFirst, format!("drained {id}, to which nothing had happened"));
         }
         let retired = self.node_of(id).is_some_and(|node| self.is_retired_and_empty(&node));
-        // After a scale-in, what we had added goes with no successor once its pods fit, as does what Capacity Rebalancing drops.
-        let dropped = self.cloud.instance(id).is_some_and(|it| it.recommended_at.is_some())
-            && self.cloud.group(&group).is_some_and(|it| it.spec.capacity_rebalance);
-        let unwanted = (!seeded || dropped) && self.checker.sizes.were_lowered_by_others();
+        // After a scale-in, what we had added goes with no successor, once its pods fit.
+        let unwanted = !seeded && self.checker.sizes.were_lowered_by_others();
         // A new node that isn't Ready serves nobody.
         let has_failed = !seeded
             && self.cluster.kubelet_of(id).is_none_or(|it| {
