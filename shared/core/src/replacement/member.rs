@@ -6,7 +6,7 @@ use crate::{
     cluster::Node,
     config::{Purpose, SpotSettings},
     drain::state::{Drain, DrainState},
-    fleet::Hook,
+    fleet::{Group, Hook},
     gate::Urgency,
     ids::{InstanceId, NodeName, Zone},
     limits::DEADLINE_MARGIN,
@@ -138,6 +138,13 @@ impl Member {
     /// A Node can be Ready while a launch hook may still abandon its instance, so it has to have joined too.
     pub fn takes_pods(&self, node: Option<&Node>) -> bool {
         self.has_joined() && !self.is_draining_voluntarily() && node.is_some_and(Node::is_serving)
+    }
+
+    /// A group that protects every new instance would otherwise keep each one that never joined. In any other, someone
+    /// has asked for it, perhaps while the Node was Ready and we couldn't see that.
+    pub fn is_protected_in(&self, group: &Group) -> bool {
+        let counts = self.node.is_some() && (self.has_joined() || !group.protects_new);
+        counts && group.listed(&self.instance).is_some_and(|listed| listed.protected)
     }
 
     pub fn has_duties(&self) -> bool {

@@ -72,17 +72,10 @@ pub fn objection(record: &Record, facts: &Facts, member: &Member) -> Option<Reas
     if group.terminate_suspended {
         return Some(Reason::Suspended { group: group.name.clone(), process: "Terminate".into() });
     }
-    if is_protected(group, member) {
+    if member.is_protected_in(group) {
         return Some(Reason::ScaleInProtected { instance: member.instance.clone() });
     }
     is_held_by_min(record, facts, member).then(|| Reason::AtMinSize { group: group.name.clone(), min: group.min })
-}
-
-/// A group that protects every new instance would otherwise keep each one that never joined. In any other, someone has
-/// asked for it, perhaps while the Node was Ready and we couldn't see that.
-pub fn is_protected(group: &Group, member: &Member) -> bool {
-    let counts = member.node.is_some() && (member.has_joined() || !group.protects_new);
-    counts && group.listed(&member.instance).is_some_and(|listed| listed.protected)
 }
 
 /// Stops voluntary drains whose conditions no longer hold.

@@ -5,7 +5,7 @@ use super::{
     facts::{Facts, GroupEvents},
     member::{Member, Role},
     record::{Attempt, Failure, Record},
-    removal, returns, slots,
+    returns, slots,
 };
 use crate::{
     capacity::{
@@ -351,7 +351,7 @@ fn barrier(record: &Record, facts: &Facts, want: Want, group: &Group) -> Option<
 
 /// A launch waits until the last one in its tier, which never joined, has been removed, unless a launch hook or its protection forbids that.
 pub fn is_behind_a_failure(record: &Record, facts: &Facts, tier: Tier) -> bool {
-    let is_protected = |member| facts.group(tier).is_some_and(|group| removal::is_protected(group, member));
+    let is_protected = |member: &Member| facts.group(tier).is_some_and(|group| member.is_protected_in(group));
     let held = |member| (facts.is_launching(member) && facts.is_absent(member)) || is_protected(member);
     record.leaving().any(|it| it.tier == tier && it.role == Role::Failed && !it.has_joined() && !held(it))
 }
