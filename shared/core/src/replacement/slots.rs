@@ -19,15 +19,14 @@ use crate::{
 use jiff::Timestamp;
 
 /// The record's part in the group, going by a read that may be newer than its owner's last look.
-pub fn holder(record: &Record, Snapshot { group, read_at, .. }: &Snapshot) -> Option<Holder> {
+pub fn holder(record: &Record, snapshot: &Snapshot) -> Option<Holder> {
+    let group = &snapshot.group;
     let tier = record.tier_of(&group.name).filter(|_| record.cancelled_at.is_none())?;
     let book = record.book(tier)?;
     let fills = |member: &&Member| {
-        let listed = group.listed(&member.instance);
-        let counted = listed.map_or(*read_at < member.claimed_at + WRITE_SHOWS, |listed| listed.lifecycle.is_live());
         // Until its termination is booked, nobody knows whether that has left a slot.
         let is_in_doubt = record.being_removed() == Some(&member.instance);
-        member.role != Role::Released && (is_in_doubt || (counted && member.presence != Presence::Out))
+        member.role != Role::Released && (is_in_doubt || is_counted(member, snapshot))
     };
     let weight = |of: fn(&Member) -> bool| -> i32 {
         record.on(tier).filter(fills).filter(|it| of(it)).map(|it| it.weight).sum()
@@ -50,23 +49,29 @@ pub fn holder(record: &Record, Snapshot { group, read_at, .. }: &Snapshot) -> Op
         borrowed: open.min(book.net()).max(0),
         requested,
         unpaid: weight(Member::is_unpaid),
-        awaited: if awaits_rebalancing(record, group, tier) { record.lacks(tier) } else { 0 },
+        awaited: if awaits_rebalancing(record, snapshot, tier) { record.lacks(tier) } else { 0 },
         succeeds,
         yields: succeeds == 0 && (has_enough || (group.capacity_rebalance && open > 0 && record.is_untouched(tier))),
         has_lent: book.net() < 0,
     })
 }
 
+/// Whether its group counts the member. A read from just after its claim may not list it yet.
+fn is_counted(member: &Member, Snapshot { group, read_at, .. }: &Snapshot) -> bool {
+    let listed = group.listed(&member.instance);
+    member.presence != Presence::Out
+        && listed.map_or(*read_at < member.claimed_at + WRITE_SHOWS, |listed| listed.lifecycle.is_live())
+}
+
 /// Whether Capacity Rebalancing owes us a replacement for a doomed member.
-fn awaits_rebalancing(record: &Record, group: &Group, tier: Tier) -> bool {
-    let is_counted = |member: &Member| group.listed(&member.instance).is_some_and(|it| it.lifecycle.is_live());
-    let doomed = record.on(tier).any(|it| it.is_at_risk() && it.presence != Presence::Out && is_counted(it));
-    group.capacity_rebalance && doomed && !record.has_enough(tier) && record.open_units(tier) >= 0
+fn awaits_rebalancing(record: &Record, snapshot: &Snapshot, tier: Tier) -> bool {
+    let doomed = record.on(tier).any(|it| it.is_at_risk() && is_counted(it, snapshot));
+    snapshot.group.capacity_rebalance && doomed && !record.has_enough(tier) && record.open_units(tier) >= 0
 }
 
 /// Whether the group is going to launch something for this record with no call of ours.
 pub fn expected(record: &Record, facts: &Facts, tier: Tier) -> bool {
-    record.open_units(tier) > 0 || facts.group(tier).is_some_and(|group| awaits_rebalancing(record, group, tier))
+    record.open_units(tier) > 0 || facts.snapshot(tier).is_some_and(|it| awaits_rebalancing(record, it, tier))
 }
 
 /// Whether the record has any use for the group's ledger. Before a launch and while it rests, that is to keep

@@ -12,7 +12,15 @@ use bailiff_core::{
     ids::{GroupName, InstanceId, RecordId, Zone},
     limits::READ_LAG,
     reason::Reason,
-    replacement::{closing, member::Member, outcome::Outcome, record::Record, slots},
+    replacement::{
+        closing,
+        member::{Member, Role},
+        notice::Notice,
+        outcome::Outcome,
+        record::Record,
+        slots,
+    },
+    request::NoticeKind,
 };
 use jiff::{SignedDuration, Timestamp};
 use proptest::{collection::vec, option, prelude::*};
@@ -312,4 +320,17 @@ fn a_record_needs_what_its_heavy_arrival_has_filled_for_others_too() {
     slots::adopt(&mut record, Member::new(instance(0, 0, NOW).id, 0, zone(0), 2, NOW), &fill, NOW);
     record.members.clear();
     assert_eq!((record.lacks(0), record.open_units(0)), (2, 2));
+}
+
+#[test]
+fn a_successor_is_awaited_for_an_unlisted_instance_only_while_the_read_may_be_stale() {
+    let world = World { holders: Vec::new(), instances: Vec::new(), claims: BTreeMap::new(), shortfall: 1 };
+    let mut record = Record::new(RecordId::new("record"), Reason::NothingLeft, &world.snapshot(0), 1, NOW);
+    let (role, notice) = (Role::Doomed, Some(Notice::new(NoticeKind::Recommendation, NOW)));
+    record.members.push(Member { role, notice, ..Member::new(instance(0, 0, NOW).id, 0, zone(0), 1, NOW) });
+    for (second, awaited) in [(5, 1), (60, 0)] {
+        let mut snapshot = world.snapshot(second);
+        snapshot.group.capacity_rebalance = true;
+        assert_eq!(slots::holder(&record, &snapshot).unwrap().awaited, awaited);
+    }
 }
