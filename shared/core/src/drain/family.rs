@@ -4,9 +4,11 @@ use super::surge::{Controllers, Surged, TEMPLATE_HASH};
 use crate::{
     cluster::{Node, Pod, PodFilter},
     ids::NodeName,
+    limits::{CLOCK_SKEW, STEP_TIMEOUT},
     marks,
     workload::Owner,
 };
+use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -81,6 +83,8 @@ pub struct Relatives {
     pub exclusive: BTreeSet<Family>,
     /// Those of one pod whose owner asks for more.
     pub short: BTreeSet<Family>,
+    /// How long the slice's own node had been cordoned when it began to read.
+    pub cordoned_for: SignedDuration,
 }
 
 impl Relatives {
@@ -104,9 +108,13 @@ impl Relatives {
     }
 
     /// Whether another pod serves, and will until this one's successor does. Of two that are both being drained the one with
-    /// the greater UID stays, so that two drains never count on each other's.
+    /// the greater UID stays, so that two drains never count on each other's. That holds only once the other drain must
+    /// have seen this pod's node cordoned: a step that read it earlier takes it for one that stays.
     pub fn covers(&self, family: &Family, pod: &Pod) -> bool {
-        let goes_later = |other: &Pod| self.standing(other) == Some(Standing::Draining) && other.id.uid > pod.id.uid;
+        let is_seen = |other: &Pod| other.node == pod.node || self.cordoned_for > STEP_TIMEOUT + CLOCK_SKEW;
+        let goes_later = |other: &Pod| {
+            is_seen(other) && self.standing(other) == Some(Standing::Draining) && other.id.uid > pod.id.uid
+        };
         self.of(family).iter().any(|other| self.lasts(other) || (other.is_serving() && goes_later(other)))
     }
 }

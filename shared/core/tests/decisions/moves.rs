@@ -1,10 +1,10 @@
-//! Surges, and when a drain takes a moved pod for landed.
+//! Surges, which replicas a drain counts on, and when it takes a moved pod for landed.
 
 use crate::objects::{NOW, at, labels, pod, seeded};
 use bailiff_core::{
     cluster::{Handover, Pod},
     drain::{
-        family::{Family, Relatives},
+        family::{Family, Relatives, Standing},
         moves::{Move, Moves},
         progress::Progress,
         surge::{self, Controllers, TEMPLATE_HASH},
@@ -13,6 +13,7 @@ use bailiff_core::{
     labels::merge,
     workload::{Kind, Owner, Rollout, Workload, WorkloadName},
 };
+use jiff::SignedDuration;
 use proptest::prelude::*;
 
 fn owner(kind: &str) -> Owner {
@@ -79,4 +80,23 @@ fn a_successor_with_no_node_stops_the_drain_and_one_that_is_never_made_does_not(
 fn a_pod_that_a_finalizer_keeps_is_not_waited_for_for_ever() {
     let kept = Pod { deleted_by: Some(at(30)), ..replica("old") };
     assert_eq!(landing(&[kept], &[], &[80, 100, 120]), ["waits", "waits", "goes on"]);
+}
+
+#[test]
+fn a_replica_in_another_drain_counts_only_once_no_step_can_have_missed_the_cordon() {
+    let covers = |node: &str, standing, seconds| {
+        let (own, mut other) = (replica("a"), Pod { node: Some(NodeName::new(node)), ..replica("b") });
+        other.status.ready = true;
+        let family = Family::of(&own).unwrap();
+        let relatives = Relatives {
+            pods: [(family.clone(), vec![other])].into(),
+            nodes: [(NodeName::new(node), standing)].into(),
+            cordoned_for: SignedDuration::from_secs(seconds),
+            ..Relatives::default()
+        };
+        relatives.covers(&family, &own)
+    };
+    assert_eq!([0, 30, 32].map(|seconds| covers("other", Standing::Draining, seconds)), [false, false, true]);
+    assert!(covers("other", Standing::Stays, 0));
+    assert!(covers("leaving", Standing::Draining, 0));
 }

@@ -61,6 +61,7 @@ pub async fn evict(slice: &Slice<'_>, cursor: &mut DrainCursor) -> PortResult<Op
     let families =
         judged.iter().filter_map(|pod| Family::of(pod)).chain(stored.moves.iter().map(|it| it.family.clone()));
     let mut relatives = relatives::read(ports, families.collect()).await?;
+    relatives.cordoned_for = now.duration_since(cursor.cordoned_at.unwrap_or(now));
     let moves = if stored.moves.is_empty() {
         stored
     } else {
