@@ -35,6 +35,8 @@ class Request:
     namespace: str | None
     name: str | None
     code: int
+    # Its namespace was being deleted, which gets a 403 whatever the caller's rights.
+    too_late: bool
 
 
 def timestamp(text: str) -> datetime:
@@ -43,7 +45,8 @@ def timestamp(text: str) -> datetime:
 
 def _request(entry: Json) -> Request:
     ours = (group for group in entry["user"].get("groups", []) if group.startswith("bailiff:"))
-    target = entry.get("objectRef", {})
+    target, status = entry.get("objectRef", {}), entry.get("responseStatus", {})
+    causes = status.get("details", {}).get("causes", [])
     return Request(
         at=timestamp(entry["requestReceivedTimestamp"]),
         function=next((group.removeprefix("bailiff:") for group in ours), None),
@@ -52,7 +55,8 @@ def _request(entry: Json) -> Request:
         resource="/".join(target[key] for key in ("resource", "subresource") if key in target),
         namespace=target.get("namespace"),
         name=target.get("name"),
-        code=entry.get("responseStatus", {}).get("code", 0),
+        code=status.get("code", 0),
+        too_late=any(cause.get("reason") == "NamespaceTerminating" for cause in causes),
     )
 
 
@@ -125,6 +129,6 @@ def refusals(stack: Connection, since: datetime) -> list[object]:
     lines = (line for function in FUNCTIONS for line in log_lines(stack, function, since))
     return [
         *(call for call in fleet_calls(stack, since) if call["denied"]),
-        *(each for each in requests if each.function and each.code == 403),
+        *(each for each in requests if each.function and each.code == 403 and not each.too_late),
         *(line for line in lines if "AccessDenied" in line or "not authorized" in line),
     ]
